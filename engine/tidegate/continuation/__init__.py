@@ -1,0 +1,1 @@
+"""Recovers what lost workers and lost messages left undone, and fires timers."""

@@ -1,0 +1,1 @@
+"""Runs Redis, workers and the continuation service on this host."""

@@ -1,0 +1,1 @@
+"""Reads and checks plans, and lowers them to the kernel's programs."""

@@ -1,0 +1,1 @@
+"""The worker: runs tools behind the gate, and signs their receipts."""

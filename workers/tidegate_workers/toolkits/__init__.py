@@ -1,0 +1,1 @@
+"""Ready-made tools that an app may add."""

@@ -200,6 +200,8 @@ def _sort_keys(value: Any) -> Any:
 
 
 def _compile_failure(text: str, words: str) -> str:
+    if "unexpected character" in words and (odd := re.search(r"[^\S \t\r\n]|[\u200b-\u200d\u2018-\u201d]", text)):
+        return f"{_quote(text)} holds the character U+{ord(odd[0]):04X}. Retype it with plain spaces and quotes"
     if not (undeclared := re.search(r"undeclared reference to '([^']+)'", words)):
         return f"{_quote(text)} is not valid CEL: {_tidy(words)}"
     name = undeclared[1].lstrip(".").partition(".")[0]

@@ -1,0 +1,172 @@
+"""Reads a policy file, finding all its mistakes at once."""
+
+from collections.abc import Collection
+from pathlib import Path
+from typing import Any
+from urllib.parse import urlsplit
+
+from tidegate_policies.documents import Document, read_document
+from tidegate_policies.durations import parse_duration
+from tidegate_policies.expressions import Expression, ExpressionError, compile_expression
+from tidegate_policies.impact import IMPACTS, Impact
+from tidegate_policies.policy import Clearance, Policy, Principal, Rule, Scope
+from tidegate_policies.problems import BadInput, suggest
+from tidegate_policies.values import FieldPath, field_name, kind_of
+
+_RULE_VARIABLES = ("args", "principal", "labels")
+_DEFAULT_TIMEOUT = "5s"
+
+
+def read_policy(path: Path) -> Policy:
+    return _Reader(read_document(path)).policy()
+
+
+class _Reader:
+    """Each method reports what is wrong and returns a stand-in, so that reading goes on."""
+
+    def __init__(self, document: Document) -> None:
+        self._document = document
+        self._problems = list(document.problems)
+        self._mentions: list[tuple[str, int | None]] = []
+
+    def policy(self) -> Policy:
+        top = self._mapping(self._document.data, (), ("scopes", "principals", "rules", "clearance"))
+        scopes = {
+            name: self._scope(name, value) for name, value in self._mapping(top.get("scopes"), ("scopes",)).items()
+        }
+        principals = {
+            name: self._principal(value, ("principals", name), scopes)
+            for name, value in self._mapping(top.get("principals"), ("principals",)).items()
+        }
+        rules = tuple(self._rule(index, value) for index, value in enumerate(self._list(top.get("rules"), ("rules",))))
+        clearance = self._clearance(top["clearance"]) if "clearance" in top else None
+        if self._problems:
+            raise BadInput(*sorted(self._problems, key=lambda problem: problem.line or 0))
+        return Policy(self._document.name, scopes, principals, rules, clearance, tuple(self._mentions))
+
+    def _scope(self, name: str, value: Any) -> Scope:
+        path = ("scopes", name)
+        entries = self._mapping(value, path, ("tools", "max_impact"), required=("tools",))
+        tools = self._tools(entries, path)
+        return Scope(name, tools, self._impact(entries, (*path, "max_impact"), default="override"))
+
+    def _principal(self, value: Any, path: FieldPath, scopes: dict[str, Scope]) -> Principal:
+        entries = self._mapping(value, path, ("scopes", "max_intent"))
+        names = self._names(entries.get("scopes"), (*path, "scopes"))
+        for where, name in names:
+            if name not in scopes:
+                self._report(where, f'names the scope "{name}", which does not exist.{suggest(name, scopes)}')
+        held = tuple(scopes[name] for _, name in names if name in scopes)
+        return Principal(held, self._impact(entries, (*path, "max_intent"), default="observe"))
+
+    def _rule(self, index: int, value: Any) -> Rule:
+        path = ("rules", index)
+        entries = self._mapping(value, path, ("tools", "when", "then", "by"), required=("tools", "then"))
+        then = entries.get("then", "deny")
+        if then == "approve":
+            self._report((*path, "then"), 'is "approve", which this version does not support. Use "deny".')
+        elif then != "deny":
+            self._report((*path, "then"), 'must be "deny".')
+        elif "by" in entries:
+            self._report((*path, "by"), "has no meaning in a rule that denies. Remove it.")
+        when = self._condition(entries["when"], (*path, "when")) if "when" in entries else None
+        return Rule(index + 1, self._tools(entries, path, empty_ok=False), when, self._line((*path, "when")))
+
+    def _condition(self, value: Any, path: FieldPath) -> Expression | None:
+        if not isinstance(value, (str, bool)):
+            self._report(path, f"must be a CEL condition, such as args.cents > 100, but is {kind_of(value)}.")
+            return None
+        text = value if isinstance(value, str) else str(value).lower()
+        if text.lstrip().startswith("${"):
+            self._report(path, "is bare CEL. Remove the ${ and its }.")
+            return None
+        try:
+            condition = compile_expression(text)
+        except ExpressionError as error:
+            self._report(path, f"is wrong: {error}")
+            return None
+        for read in condition.paths:
+            if read[0] not in _RULE_VARIABLES:
+                self._report(path, f"reads {field_name(read)}, but a rule sees only args, principal and labels.")
+            elif read[0] == "principal" and len(read) > 1:
+                self._report(path, f"reads {field_name(read)}, but principal is a string: the principal's name.")
+        return condition
+
+    def _clearance(self, value: Any) -> Clearance:
+        path = ("clearance",)
+        entries = self._mapping(value, path, ("url", "tools", "timeout"), required=("url",))
+        url = entries.get("url", "")
+        if "url" in entries and not _is_http(url):
+            self._report((*path, "url"), "must be an http:// or https:// address.")
+        timeout_ms = 0
+        try:
+            if not (timeout_ms := parse_duration(str(entries.get("timeout", _DEFAULT_TIMEOUT)))):
+                self._report((*path, "timeout"), "must be more than zero.")
+        except ValueError as error:
+            self._report((*path, "timeout"), f"is wrong: {error}")
+        return Clearance(url, self._tools(entries, path, empty_ok=False) if "tools" in entries else None, timeout_ms)
+
+    def _tools(self, entries: dict[str, Any], parent: FieldPath, *, empty_ok: bool = True) -> frozenset[str]:
+        path = (*parent, "tools")
+        if not empty_ok and "tools" in entries and entries["tools"] in (None, []):
+            self._report(path, "is empty, so this would apply to nothing. Name at least one tool.")
+        names = self._names(entries.get("tools"), path)
+        self._mentions += [(name, self._line(where)) for where, name in names]
+        return frozenset(name for _, name in names)
+
+    def _impact(self, entries: dict[str, Any], path: FieldPath, *, default: Impact) -> Impact:
+        value = entries.get(str(path[-1]), default)
+        for impact in IMPACTS:
+            if value == impact:
+                return impact
+        found = f'"{value}"' if isinstance(value, str) else kind_of(value)
+        self._report(path, f"is {found}, which is not a level of impact.{suggest(str(value), IMPACTS)}")
+        return default
+
+    def _names(self, value: Any, path: FieldPath) -> list[tuple[FieldPath, str]]:
+        names = []
+        for index, member in enumerate(self._list(value, path)):
+            where = (*path, index)
+            if name := member if isinstance(member, str) else self._document.typed_text(where):
+                names.append((where, name))
+            else:
+                self._report(where, f"must be a name, but is {'empty' if member == '' else kind_of(member)}.")
+        return names
+
+    def _list(self, value: Any, path: FieldPath) -> list[Any]:
+        if value is not None and not isinstance(value, list):
+            advice = f" Write [{value}]." if isinstance(value, str) else ""
+            self._report(path, f"must be a list, but is {kind_of(value)}.{advice}")
+        return value if isinstance(value, list) else []
+
+    def _mapping(
+        self, value: Any, path: FieldPath, keys: Collection[str] | None = None, required: Collection[str] = ()
+    ) -> dict[str, Any]:
+        if value is not None and not isinstance(value, dict):
+            self._report(path, f"must be a mapping, but is {kind_of(value)}.")
+            return {}
+        entries: dict[str, Any] = value or {}
+        for key in entries:
+            if keys is not None and key not in keys:
+                self._report((*path, key), f"is not a known key.{suggest(key, keys)}")
+        for key in required:
+            if key not in entries:
+                self._report(path, f'needs "{key}".')
+        return entries
+
+    def _line(self, path: FieldPath) -> int | None:
+        return self._document.problem(path, "").line
+
+    def _report(self, path: FieldPath, message: str) -> None:
+        if not self._document.is_unreadable(path):
+            self._problems.append(self._document.problem(path, f"{field_name(path)} {message}"))
+
+
+def _is_http(url: object) -> bool:
+    if not isinstance(url, str) or not url.isprintable() or " " in url:
+        return False
+    try:
+        parts = urlsplit(url)
+        return parts.scheme in ("http", "https") and bool(parts.hostname) and parts.port != 0
+    except ValueError:
+        return False

@@ -18,6 +18,7 @@ Where = tuple[str | int, ...]
 
 # Allowed in a JSON string, but refused or taken for a line break by YAML.
 _NOT_YAML = re.compile("[\x7f-\x9f\u2028\u2029\ufffe\uffff]")
+_JSON_RULES = "JSON has no comments, trailing commas or Markdown fences."
 
 
 @dataclass
@@ -66,12 +67,15 @@ def read_document(path: Path) -> Document:
     """Raises BadInput if the file cannot be read as one mapping. Lesser mistakes are in `problems`."""
     name = str(path)
     text = _read_text(path)
-    if text.lstrip().startswith("{"):
+    is_json = path.suffix.lower() == ".json" and bool(text.strip())
+    if is_json or text.lstrip().startswith("{"):
         try:
             return _read_json(text, name)
         except json.JSONDecodeError as error:
-            if path.suffix.lower() == ".json":
-                message = f"this is not valid JSON: {error.msg.removesuffix(' at')} at column {error.colno}."
+            if is_json:
+                message = (
+                    f"this is not valid JSON: {error.msg.removesuffix(' at')} at column {error.colno}. {_JSON_RULES}"
+                )
                 raise BadInput(Problem(message, name, error.lineno)) from None
     tree, problems = read_yaml(text, name)
     if tree.value is None:
@@ -113,6 +117,8 @@ def _read_json(text: str, name: str) -> Document:
         raise
     except ValueError:
         raise BadInput(Problem("a number has too many digits. Put it in quotes.", name)) from None
+    if not isinstance(data, dict):
+        raise BadInput(Problem("the file must be one JSON object, in { }.", name, 1))
 
     copier = _Copier(name)
     document = Document(name, copier.copy(data, ()), _json=text, _unreadable={path for path, _ in copier.faults})

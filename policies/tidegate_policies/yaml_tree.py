@@ -1,6 +1,5 @@
 """Turns YAML text into plain JSON values, and remembers where and how each one was written."""
 
-import math
 import re
 from dataclasses import dataclass
 from typing import Any
@@ -12,12 +11,14 @@ from ruamel.yaml.reader import ReaderError
 
 from tidegate_policies.limits import MAX_FILE_BYTES, MAX_NESTING
 from tidegate_policies.problems import BadInput, Problem
+from tidegate_policies.values import plain_problem
 
 TOO_DEEP = f"this is nested deeper than the limit of {MAX_NESTING} levels."
 SIZE_LIMIT = f"the limit of {MAX_FILE_BYTES // 2**20} MB"
 
 _CORE = "tag:yaml.org,2002:"
 _TEXT_TAGS = {"str", "timestamp", "value", "merge", "yaml"}
+_ODD_SPACE = re.compile(r"^ *+-?\xa0|^ *+[\w-]++:\xa0", re.MULTILINE)
 _SURROGATE = re.compile("[\ud800-\udfff]")
 
 # A ${…} that YAML breaks is read again with its punctuation swapped for Unicode's noncharacters, which YAML takes as
@@ -106,6 +107,11 @@ class _Reader:
         advice = ""
         if "'\\t'" in what:
             advice = " Indent with spaces, not tabs."
+        elif "'`'" in what:
+            advice = " Remove any Markdown fence, and put quotes around a value that starts with `."
+        elif odd := _ODD_SPACE.search(self._text):
+            line = self._text.count("\n", 0, odd.start()) + 1
+            advice = f" Line {line} has a no-break space where YAML needs an ordinary one."
         elif "mapping values are not allowed" in what:
             advice = ' Check the indentation, and put quotes around a value that holds ": ".'
         elif "escape" in what:
@@ -201,8 +207,8 @@ class _Reader:
             value = self._yaml.constructor.yaml_constructors[node.tag](self._yaml.constructor, node)
         except (ValueError, LookupError):  # "_" and "0x_" look like integers to ruamel, and are text in YAML 1.2
             return written
-        if isinstance(value, float) and not math.isfinite(value):
-            self._report(node, f"{text} is not a finite number. If it is text, write it in quotes: {_quoted(text)}")
+        if plain_problem(value):
+            self._report(node, f"JSON cannot hold this number. If it is text, write it in quotes: {_quoted(text)}")
             written.unreadable = True
         else:
             written.value = value

@@ -130,6 +130,8 @@ FATAL = {
     "list": ("- a", "f.yaml:1: the file must be a mapping"),
     "tab": ("a:\n\tb: 1", "f.yaml:2: .* Indent with spaces"),
     "colon": ("a: 1\nb: Note: ${x}", "f.yaml:2: .* put quotes around"),
+    "no-break space": ("a:\xa0x\nb: 1", "Line 1 has a no-break space"),
+    "fence": ("```yaml\na: 1\n```", "f.yaml:1: .* Remove any Markdown fence"),
     "two documents": ("a: 1\n---\nb: 2", "f.yaml:2: .* Remove the"),
     "latin-1": ("a: 1\nb: é".encode("latin-1"), "f.yaml:2: the file is not UTF-8"),
     "utf-16": ("a: 1".encode("utf-16"), "f.yaml:1: the file is not UTF-8"),
@@ -156,6 +158,8 @@ def test_nesting_up_to_the_limit_is_read(read):
 def test_broken_json_is_told_in_json_terms(read):
     with pytest.raises(BadInput, match=r"f\.json:2: this is not valid JSON"):
         read('{"a": 1\n "b": 2}', "f.json")
+    with pytest.raises(BadInput, match=r"f\.json:1: the file must be one JSON object"):
+        read("[1]", "f.json")
 
 
 def test_a_missing_or_oversized_file_is_refused(read):

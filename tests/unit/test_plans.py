@@ -262,7 +262,7 @@ def test_an_argument_that_may_fit_is_accepted(check, argument):
         ("text: ${steps[inputs.who.name]}", "reads steps without naming one"),
         ("text: ${inputs.who", "is not closed"),
         ("count: ${1 +}", "has a bad ${…}"),
-        ("count: .inf", "is not a finite number"),
+        ("count: .inf", "JSON cannot hold this number"),
     ],
 )
 def test_an_argument_that_cannot_fit_is_one_mistake_on_its_line(mistakes, argument, message):

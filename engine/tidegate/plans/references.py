@@ -53,8 +53,8 @@ class References:
         try:
             paths = parse_template(text).paths
         except ExpressionError as error:
-            mistake = self._needs_brackets(text, None) or self._stray_name(text) or f"has a bad ${{…}}: {error}"
-            self._report.add(place, f"{subject} {mistake}")
+            cause = self._needs_brackets(text, None) or self._stray_name(text) or f"has a bad ${{…}}: {error}"
+            self._report.add(place, f"{subject} {cause}")
             return []
         if advice := self._needs_brackets(text, paths):
             self._report.add(place, f"{subject} {advice}")

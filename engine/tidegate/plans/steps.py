@@ -117,8 +117,10 @@ class StepReader:
         retry = self._report.mapping(value, path, subject, "{attempts: 5, backoff: 1s}")
         self._report.unknown_keys(retry, ("attempts", "backoff"), path, subject)
         if "attempts" in retry:
-            attempts = step.settings["attempts"] = retry["attempts"]
-            if type(attempts) is not int or not 1 <= attempts <= _MOST_ATTEMPTS:
+            attempts = retry["attempts"]
+            if type(attempts) in (int, float) and 1 <= attempts <= _MOST_ATTEMPTS and attempts == int(attempts):
+                step.settings["attempts"] = int(attempts)
+            else:
                 rule = f"a whole number from 1 (no retry) to {_MOST_ATTEMPTS}"
                 self._report.add((*path, "attempts"), f'"attempts" of {step} must be {rule}, not {show(attempts)}.')
         if "backoff" in retry:

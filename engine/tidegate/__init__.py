@@ -1,1 +1,38 @@
-"""Tidegate."""
+"""Tidegate: a durable workflow engine for agents, which never repeats an effect on a guess."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from tidegate.errors import BadInput, Fail, Refused, Retry, RunFailed, RunNotFound, TidegateError, TooEarly, Unavailable
+
+if TYPE_CHECKING:
+    from tidegate.app import App
+    from tidegate.runs import Run
+    from tidegate.tools import Absent, Context, Done, Tool
+
+__all__ = [
+    "Absent",
+    "App",
+    "BadInput",
+    "Context",
+    "Done",
+    "Fail",
+    "Refused",
+    "Retry",
+    "Run",
+    "RunFailed",
+    "RunNotFound",
+    "TidegateError",
+    "TooEarly",
+    "Tool",
+    "Unavailable",
+]
+
+# Imported on first use, so that the command line starts without Redis's client or pydantic.
+_MODULES = {"App": "app", "Run": "runs", "Absent": "tools", "Context": "tools", "Done": "tools", "Tool": "tools"}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _MODULES:
+        raise AttributeError(f"module 'tidegate' has no attribute {name!r}")
+    return getattr(import_module(f"tidegate.{_MODULES[name]}"), name)

@@ -1,0 +1,1 @@
+"""Benchmarks. They are run by make targets, and are no part of the wheel."""

@@ -1,0 +1,5 @@
+"""Lets `python -m tidegate` stand for the command."""
+
+from tidegate.cli.main import main
+
+main()

@@ -1,0 +1,151 @@
+"""An app: a named set of tools and a policy, and the way to start and find its runs."""
+
+import os
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from functools import cached_property
+from pathlib import Path
+from typing import Any, ParamSpec, TypeVar
+
+from tidegate import client
+from tidegate.admission import PlanSource, admit, grant_of
+from tidegate.errors import BadInput
+from tidegate.link import Link
+from tidegate.local.origin import calling_module, origin_of, remember
+from tidegate.local.stack import DEFAULT_CONCURRENCY, Stack
+from tidegate.plans.checked import CheckedPlan
+from tidegate.plans.library import PlanLibrary
+from tidegate.runs import Run
+from tidegate.settings import Settings
+from tidegate.tools import Tool, check_name
+from tidegate_policies.gate import Gate
+from tidegate_policies.impact import Impact
+from tidegate_policies.policy import load_policy
+
+P = ParamSpec("P")
+R = TypeVar("R")
+
+
+class App:
+    def __init__(self, name: str, policy: str | os.PathLike[str] | None = None) -> None:
+        """A relative `policy` is looked for beside the file that makes the app, and then in the working directory."""
+        self.name = check_name("an app", name)
+        self.tools: dict[str, Tool[..., Any]] = {}
+        self._modules = [calling_module()]
+        self._policy = None if policy is None else _find(Path(policy), self._modules[0].get("__file__"))
+        self._plans = PlanLibrary(self.tools)
+        self._link: Link | None = None
+        self._remembered: Link | None = None
+        self._pinned: list[Link] = []
+
+    def tool(
+        self,
+        *,
+        impact: Impact | Callable[..., Impact],
+        name: str | None = None,
+        idempotent: bool | str = False,
+        queue: str = "default",
+        timeout: str = "10m",
+        attempts: int = 3,
+        backoff: str = "1s",
+    ) -> Callable[[Callable[P, R]], Tool[P, R]]:
+        """Declares a typed function, sync or async, as a tool."""
+
+        def register(function: Callable[P, R]) -> Tool[P, R]:
+            tool = Tool(
+                function,
+                name=name or getattr(function, "__name__", ""),
+                impact=impact,
+                idempotent=idempotent,
+                queue=queue,
+                timeout=timeout,
+                attempts=attempts,
+                backoff=backoff,
+            )
+            if tool.name in self.tools:
+                raise BadInput(f'the app "{self.name}" already has a tool "{tool.name}". Give this one name="…".')
+            self.tools[tool.name] = tool
+            if (module := calling_module()) is not self._modules[-1]:
+                self._modules.append(module)
+            return tool
+
+        return register
+
+    @cached_property
+    def gate(self) -> Gate:
+        if self._policy is None:
+            return Gate(None)
+        policy = load_policy(self._policy)
+        policy.check_tools({name: tool.body.names for name, tool in self.tools.items()})
+        return Gate(policy)
+
+    @property
+    def queues(self) -> tuple[str, ...]:
+        return tuple(sorted({tool.queue for tool in self.tools.values()})) or ("default",)
+
+    @property
+    def link(self) -> Link:
+        if self._pinned:
+            return self._pinned[-1]
+        settings = Settings.from_environment()
+        if self._link is None or self._link.settings != settings:
+            self._link = Link(settings)
+        return self._link
+
+    def check(self, plan: PlanSource) -> CheckedPlan:
+        """Raises `BadInput` with every mistake in a plan."""
+        return self._plans.get(plan)
+
+    def start(
+        self,
+        plan: PlanSource,
+        inputs: Mapping[str, Any] | None = None,
+        *,
+        intent: Impact = "observe",
+        id: str | None = None,
+        principal: str = "local",
+        labels: Mapping[str, str] | None = None,
+    ) -> Run:
+        """Starts a plan, or returns the run that has this id. Once it returns, the run is durable."""
+        checked = self.check(plan)
+        grant = grant_of(principal, intent, labels)
+        start = admit(checked, checked.bind({} if inputs is None else inputs), grant, self.tools, self.gate)
+        link = self.link
+        if self._remembered is not link:
+            self._remembered = link
+            with suppress(BadInput):
+                remember(link.settings, self.name, origin_of(self, self._modules))
+        return client.start(link, self.name, id, start)
+
+    def get(self, id: str) -> Run:
+        return client.get(self.link, self.name, id)
+
+    def runs(self, limit: int = 50) -> list[Run]:
+        """Returns the newest runs first."""
+        link = self.link
+        return [Run(link, listed.run) for listed in client.newest(link, self.name, limit)]
+
+    @contextmanager
+    def local(self, workers: int = 2, concurrency: int = DEFAULT_CONCURRENCY) -> Iterator[Stack]:
+        """Runs worker processes and the continuation service, and the embedded Redis unless another is named."""
+        origin = origin_of(self, self._modules)
+        _ = self.gate  # a mistake in the policy is reported here, and not once by each worker
+        with self.using(Link(Settings.from_environment())) as link, Stack(link.node) as stack:
+            stack.add_workers(origin, workers, concurrency=concurrency)
+            stack.wait_until_ready()
+            yield stack
+
+    @contextmanager
+    def using(self, link: Link) -> Iterator[Link]:
+        """Sends this app's calls through a link, whatever the environment says, and closes the link after."""
+        self._pinned.append(link)
+        try:
+            yield link
+        finally:
+            self._pinned.remove(link)
+            link.close()
+
+
+def _find(policy: Path, app_file: str | None) -> Path:
+    beside = Path(app_file).parent / policy if app_file else policy
+    return (beside if beside.exists() else policy).absolute()

@@ -1,0 +1,41 @@
+"""Finds the app or the run that a command names."""
+
+import logging
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from typing import TYPE_CHECKING
+
+from tidegate import client
+from tidegate.link import Link
+from tidegate.local.origin import Origin, load_app, remember
+from tidegate.logs import log_to_stderr
+from tidegate.runs import Run
+from tidegate.settings import Settings
+
+if TYPE_CHECKING:
+    from tidegate.app import App
+
+
+@contextmanager
+def linked(level: int = logging.WARNING) -> Iterator[Link]:
+    log_to_stderr(level)
+    with closing(Link(Settings.from_environment())) as link:
+        yield link
+
+
+def app_at(link: Link, spec: str) -> tuple["App", Origin]:
+    app, origin = load_app(spec)
+    _ = app.gate
+    remember(link.settings, app.name, origin)
+    return app, origin
+
+
+def app_name(link: Link, app: str | None) -> str | None:
+    """An app's name has neither a dot nor a colon, and the way to its code has one."""
+    return app_at(link, app)[0].name if app and ("." in app or ":" in app) else app
+
+
+@contextmanager
+def found(run_id: str, app: str | None) -> Iterator[Run]:
+    with linked() as link:
+        yield client.get(link, app_name(link, app), run_id)

@@ -1,0 +1,200 @@
+"""The commands and their options. Each imports its work only when it runs, so that --help answers at once."""
+
+from typing import Annotated
+
+import typer
+
+from tidegate.cli.output import reporting
+
+cli = typer.Typer(
+    help="Runs plans of gated tool calls on a Celery fleet, and never repeats an effect on a guess.",
+    epilog="Exit status: 0 succeeded, 1 failed or refused, 2 bad input, 3 not finished, 4 Redis or the broker "
+    "is unreachable or unsafe.",
+    add_completion=False,
+    no_args_is_help=True,
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+
+AppSpec = Annotated[
+    str, typer.Option("--app", envvar="TIDEGATE_APP", metavar="APP", help="module:attribute, or a path to a .py file.")
+]
+WhichApp = Annotated[str | None, typer.Option("--app", metavar="APP", help="Look only in this app: its name or code.")]
+PlanFile = Annotated[str, typer.Argument(metavar="PLAN", help="A YAML or JSON file.")]
+RunId = Annotated[str, typer.Argument(metavar="RUN")]
+Json = Annotated[bool, typer.Option("--json", help="Print one JSON document on stdout.")]
+Principal = Annotated[str, typer.Option("--as", metavar="PRINCIPAL", help="Who is acting.")]
+Inputs = Annotated[list[str] | None, typer.Option("--input", metavar="K=V", help="One of the plan's inputs.")]
+Concurrency = Annotated[int, typer.Option(min=1, help="Steps at once on each worker.")]
+INTENT_HELP = "The highest impact allowed: observe, operate or override."
+
+
+def _version(asked: bool) -> None:
+    if asked:
+        from importlib.metadata import version
+
+        print(f"tidegate {version('tidegate')}")
+        raise typer.Exit
+
+
+@cli.callback()
+def options(
+    version: Annotated[bool, typer.Option("--version", callback=_version, help="Show the version.")] = False,
+) -> None:
+    pass
+
+
+@cli.command()
+def demo(json: Json = False) -> None:
+    """Audit this host, while a step is refused and a worker is killed."""
+    with reporting(json):
+        from tidegate.plugins import plugin
+
+        raise typer.Exit(plugin("demo")(json))
+
+
+@cli.command()
+def check(
+    plan: PlanFile,
+    app: AppSpec,
+    intent: Annotated[str | None, typer.Option(help="Also check that this intent covers the plan.")] = None,
+    principal: Annotated[str | None, typer.Option("--as", help="Also check this principal's scope.")] = None,
+    inputs: Inputs = None,
+    json: Json = False,
+) -> None:
+    """Find every mistake in a plan, and run nothing."""
+    with reporting(json):
+        from tidegate.cli import running
+
+        running.check(plan, app, intent, principal, inputs, json)
+
+
+@cli.command()
+def run(
+    plan: PlanFile,
+    app: AppSpec,
+    intent: Annotated[str, typer.Option(help=INTENT_HELP)] = "observe",
+    principal: Principal = "local",
+    inputs: Inputs = None,
+    id: Annotated[str | None, typer.Option(help="Starting an id again returns that run.")] = None,
+    detach: Annotated[bool, typer.Option("--detach", help="Print the id, and do not wait.")] = False,
+    json: Json = False,
+) -> None:
+    """Start a plan, and follow it to its end or until it needs a person."""
+    with reporting(json):
+        from tidegate.cli import running
+
+        raise typer.Exit(running.run(plan, app, intent, principal, inputs or [], id, detach, json))
+
+
+@cli.command()
+def wait(
+    run: RunId,
+    timeout: Annotated[float | None, typer.Option(min=0, metavar="SECONDS")] = None,
+    app: WhichApp = None,
+    json: Json = False,
+) -> None:
+    """Follow a run to its end."""
+    with reporting(json):
+        from tidegate.cli import running
+
+        raise typer.Exit(running.wait(run, app, timeout, json))
+
+
+@cli.command()
+def up(
+    app: AppSpec,
+    workers: Annotated[int, typer.Option(min=1, help="Worker processes.")] = 2,
+    concurrency: Concurrency = 16,
+) -> None:
+    """Run workers and the continuation service on this host."""
+    with reporting():
+        from tidegate.cli import services
+
+        services.up(app, workers, concurrency)
+
+
+@cli.command()
+def worker(
+    app: AppSpec,
+    queues: Annotated[str | None, typer.Option(metavar="Q,…", help="By default, all of the app's.")] = None,
+    concurrency: Concurrency = 16,
+) -> None:
+    """Run one worker."""
+    with reporting():
+        from tidegate.cli import services
+
+        services.worker(app, queues, concurrency)
+
+
+@cli.command()
+def continuation() -> None:
+    """Run the service that recovers from lost workers and lost messages."""
+    with reporting():
+        from tidegate.cli import services
+
+        services.continuation()
+
+
+@cli.command()
+def runs(app: WhichApp = None, limit: Annotated[int, typer.Option(min=1)] = 50, json: Json = False) -> None:
+    """List runs, the newest first."""
+    with reporting(json):
+        from tidegate.cli import inspecting
+
+        inspecting.runs(app, limit, json)
+
+
+@cli.command()
+def show(run: RunId, app: WhichApp = None, json: Json = False) -> None:
+    """Show a run's steps, results, errors and residual."""
+    with reporting(json):
+        from tidegate.cli import inspecting
+
+        inspecting.show(run, app, json)
+
+
+@cli.command()
+def resolve(
+    run: RunId,
+    step: Annotated[str, typer.Argument(metavar="STEP")],
+    done: Annotated[bool, typer.Option("--done", help="The effect happened.")] = False,
+    result: Annotated[str | None, typer.Option(metavar="JSON", help="What the tool would have returned.")] = None,
+    absent: Annotated[bool, typer.Option("--absent", help="It did not happen, so it may run again.")] = False,
+    principal: Principal = "local",
+    app: WhichApp = None,
+    json: Json = False,
+) -> None:
+    """Settle an effect that may have happened."""
+    with reporting(json):
+        from tidegate.cli import deciding
+
+        deciding.resolve(run, app, step, done, result, absent, principal, json)
+
+
+@cli.command()
+def export(run: RunId, app: WhichApp = None) -> None:
+    """Write a run's ledger to stdout, as JSON Lines."""
+    with reporting():
+        from tidegate.cli import inspecting
+
+        inspecting.export(run, app)
+
+
+@cli.command()
+def verify(
+    target: Annotated[str, typer.Argument(metavar="RUN|FILE")],
+    keys: Annotated[str | None, typer.Option(metavar="PATH", help="Trusted keys: a file or a folder.")] = None,
+    app: WhichApp = None,
+    json: Json = False,
+) -> None:
+    """Check every signature of a run or an export."""
+    with reporting(json):
+        from tidegate.cli import inspecting
+
+        raise typer.Exit(inspecting.verify(target, app, keys, json))
+
+
+def main() -> None:
+    cli(prog_name="tidegate")

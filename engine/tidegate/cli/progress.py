@@ -1,0 +1,124 @@
+"""Follows a run on stderr: as a live table on a terminal, and otherwise as one line for each change."""
+
+import sys
+import time
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+from typing import NamedTuple
+
+from tidegate.cli.output import brief, tell
+from tidegate.errors import Unavailable
+from tidegate.kernel.state import RunState
+from tidegate.reports import error_of, status_of
+from tidegate.runs import OUTAGE_S, Run
+
+_POLL_S = 0.04
+_NOTICE_S = 1.0
+
+
+class Row(NamedTuple):
+    step: str
+    tool: str
+    wave: int | None
+    status: str
+    attempts: int
+    detail: str
+
+
+class Picture(NamedTuple):
+    run: str
+    status: str
+    frontier: str
+    entries: int
+    residual: list[str]
+    rows: list[Row]
+
+
+class View(AbstractContextManager["View"]):
+    def __init__(self) -> None:
+        self._rows: dict[str, Row] = {}
+
+    def draw(self, picture: Picture) -> None:
+        if not self._rows:
+            tell(f"run {picture.run}")
+        changed = [row for row in picture.rows if self._rows.get(row.step) != row]
+        self._rows.update((row.step, row) for row in changed)
+        lines = [
+            f"{f'wave {row.wave}' if row.wave else '':8} {row.step}: {row.status}"
+            + (f", attempt {row.attempts}" if row.attempts > 1 else "")
+            + (f" ({row.detail})" if row.detail else "")
+            for row in changed
+            if row.status != "pending"
+        ]
+        if lines:
+            tell("\n".join([*lines, f"{'':8} {standing(picture)}"]))
+
+    def note(self, text: str) -> None:
+        tell(text)
+
+    def __exit__(self, *_: object) -> None:
+        pass
+
+
+def standing(picture: Picture) -> str:
+    residual = picture.residual
+    owed = ", ".join(residual[:6]) + (f" and {len(residual) - 6} more" if residual[6:] else "")
+    return f"frontier {picture.frontier[:12]} after {picture.entries} entries; residual: {owed or 'none'}"
+
+
+def view() -> View:
+    if not sys.stderr.isatty():
+        return View()
+    from tidegate.cli.live import LiveView
+
+    return LiveView()
+
+
+def picture_of(state: RunState) -> Picture:
+    rows = [
+        Row(
+            step.id,
+            step.spec.tool,
+            step.first.wave if step.first else None,
+            status_of(state, step),
+            len(step.attempts),
+            f"on {brief(step.running.claim.worker)}" if step.running else brief(error_of(step) or "", 200),
+        )
+        for step in state.steps.values()
+    ]
+    return Picture(state.run.id, state.status, state.frontier, state.seen, state.residual, rows)
+
+
+def follow(run: Run, over: Callable[[RunState], bool], settled: Callable[[View], bool]) -> None:
+    """Draws until `over`. Notices wait for `settled`, which is false while services are being started."""
+    frontier = None
+    told: set[str] = set()
+    answered = noticed = time.monotonic()
+    with view() as shown:
+        while True:
+            began = time.monotonic()
+            try:
+                with run.verified() as state:
+                    picture = picture_of(state) if state.frontier != frontier else None
+                    frontier, finished = state.frontier, over(state)
+                if picture:
+                    shown.draw(picture)
+                if finished:
+                    return
+                if not settled(shown):
+                    noticed = began
+                elif began - noticed > _NOTICE_S:
+                    notices, noticed = run.notices(), began
+                    for notice in notices:
+                        if notice not in told:
+                            shown.note(notice)
+                    told = set(notices)
+                answered = began
+            except Unavailable as error:
+                if began - answered > OUTAGE_S:
+                    raise
+                if "away" not in told:
+                    shown.note(f"{error}; still trying")
+                told = {"away"}
+            # A large run is drawn less often, so that watching it takes little from running it.
+            time.sleep(max(_POLL_S, min(3 * (time.monotonic() - began), 2)))

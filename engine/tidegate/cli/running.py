@@ -1,0 +1,91 @@
+"""The commands that check, start and follow runs."""
+
+import shlex
+import time
+from contextlib import suppress
+
+from tidegate.admission import admit, grant_of
+from tidegate.cli.finding import app_at, found, linked
+from tidegate.cli.output import SUCCEEDED, emit, exit_status, say, tell
+from tidegate.cli.progress import follow
+from tidegate.cli.summary import summarise
+from tidegate.kernel.state import RunState
+from tidegate.local.on_demand import OnDemand
+from tidegate.local.origin import load_app
+from tidegate.runs import Run
+from tidegate_policies.impact import IMPACTS
+
+
+def check(
+    plan: str, spec: str, intent: str | None, principal: str | None, inputs: list[str] | None, as_json: bool
+) -> None:
+    app, _ = load_app(spec)
+    checked, gate = app.check(plan), app.gate
+    bound = checked.bind(checked.read_inputs(inputs)) if inputs else {}
+    if intent or principal:
+        admit(checked, bound, grant_of(principal or "local", intent or "observe", None), app.tools, gate)
+    impacts = {app.tools[step.tool].declaration.impact for step in checked.program.steps.values()}
+    needs = max((impact for impact in impacts if impact), key=IMPACTS.index, default="observe")
+    waves = checked.waves()
+    if as_json:
+        emit({"status": "ok", "plan": checked.program.name, "waves": waves, "intent": needs, "problems": []})
+        return
+    more = ", or more for some arguments" if None in impacts else ""
+    say(f'{plan}: no mistakes found. It needs the intent "{needs}"{more}.')
+    for number, wave in enumerate(waves[:20], 1):
+        say(f"  wave {number}: {', '.join(wave[:10])}{f' and {len(wave) - 10} more' if wave[10:] else ''}")
+    if waves[20:]:
+        say(f"  and {len(waves) - 20} more waves")
+
+
+def run(
+    plan: str,
+    spec: str,
+    intent: str,
+    principal: str,
+    inputs: list[str],
+    run_id: str | None,
+    detach: bool,
+    as_json: bool,
+) -> int:
+    with linked() as link:
+        app, _ = app_at(link, spec)
+        grant = grant_of(principal, intent, None)
+        with app.using(link):
+            given = app.check(plan).read_inputs(inputs)
+            started = app.start(plan, given, intent=grant.intent, id=run_id, principal=principal)
+            if not detach:
+                return _see_through(started, None, as_json, until_stuck=True)
+            report = started.show()
+            emit(report) if as_json else say(started.id)
+            if report["notices"] and link.settings.redis_url is None:
+                tell(f"Accepted. It moves while `tidegate up` or `tidegate wait {shlex.quote(started.id)}` runs.")
+            for notice in report["notices"]:
+                tell(notice)
+            return SUCCEEDED
+
+
+def wait(run_id: str, app: str | None, timeout: float | None, as_json: bool) -> int:
+    with found(run_id, app) as waited:
+        return _see_through(waited, timeout, as_json, until_stuck=False)
+
+
+def _see_through(run: Run, timeout: float | None, as_json: bool, *, until_stuck: bool) -> int:
+    ends = float("inf") if timeout is None else time.monotonic() + timeout
+    report = None
+
+    def over(state: RunState) -> bool:
+        stuck = state.stalled is not None or state.status != "running"
+        return state.end is not None or (until_stuck and stuck) or time.monotonic() >= ends
+
+    # A second Ctrl-C cuts the wait for effects short, and the run is still reported.
+    with suppress(KeyboardInterrupt), OnDemand(run) as demand:
+        try:
+            follow(run, over, lambda _: demand.provide())
+            report = run.show()
+        except KeyboardInterrupt:
+            tell(f"Interrupted. The run is kept: `tidegate wait {shlex.quote(run.id)}` finishes it.")
+    # What was under way may have finished while the workers stopped.
+    report = run.show() | ({"notices": report["notices"]} if report else {"notices": []})
+    emit(report) if as_json else summarise(report)
+    return exit_status(report["status"])

@@ -1,0 +1,106 @@
+"""The continuation service. It keeps no state that matters, so any number may run, and any may die."""
+
+import logging
+import threading
+import time
+from contextlib import suppress
+
+from tidegate.continuation.liveness import Liveness
+from tidegate.continuation.resending import Resender
+from tidegate.errors import Unavailable
+from tidegate.kernel.decide import Census, wake_ms
+from tidegate.kernel.seals import RunRef
+from tidegate.ledger.fleet import Member, Presence, Roll, new_member_id
+from tidegate.ledger.schedule import Schedule
+from tidegate.ledger.store import WATCH_MS
+from tidegate.logs import log_crash
+from tidegate.node import Node
+
+TICK_S = 0.07
+_LONGEST_LOOK_AWAY_MS = 15_000
+_SET_ASIDE_MS = 60_000
+
+log = logging.getLogger(__name__)
+
+
+class Continuation:
+    def __init__(self, node: Node) -> None:
+        node.require_role("coordinate")
+        self._node = node
+        self._schedule = Schedule(node.ledger)
+        self._liveness = Liveness()
+        self._resender = Resender(self._schedule, node.courier)
+        self._aside: set[RunRef] = set()
+        self.ready = threading.Event()
+
+    def serve(self, stop: threading.Event) -> None:
+        member = Member(new_member_id(), "continuation")
+        presence = Presence(self._node.ledger.redis, self._node.ledger.url)
+        away = False
+        while not stop.is_set():
+            try:
+                presence.keep(member, time.monotonic())
+                self.ready.set()
+                busy = self.tick(self._node.fleet.roll())
+                away = False
+            except Unavailable as error:
+                if not away:
+                    log.warning("%s", error)
+                self._liveness.interrupt()
+                away, busy = True, False
+            stop.wait(0 if busy else TICK_S)
+        presence.close()
+        with suppress(Unavailable):
+            self._node.fleet.remove(member)
+
+    def tick(self, roll: Roll) -> bool:
+        """Does one round of recovery, and returns whether any run was due."""
+        dead = self._liveness.dead(roll)
+        census = Census(roll.now_ms + 1, {lease.member.id for lease in roll.leases} - {member.id for member in dead})
+        for member in dead:
+            for run in self._schedule.held_by(member.id):
+                log.info("worker %s is lost; continuing run %s", member.id, run.id)
+                self.look(run, roll, census)
+            self._schedule.forget_worker(member.id)
+            self._node.fleet.remove(member)
+        due = self._schedule.take_due(roll.now_ms)
+        for run in due:
+            self.look(run, roll, census)
+        return bool(due)
+
+    def look(self, run: RunRef, roll: Roll, census: Census) -> None:
+        try:
+            self._continue(run, roll, census)
+        except Unavailable:
+            raise
+        except Exception as error:
+            self._set_aside(run, roll, error)
+
+    def _continue(self, run: RunRef, roll: Roll, census: Census) -> None:
+        node = self._node
+        # Held throughout, so that the next look is planned from the very state that was decided on.
+        with node.replicas.hold(run) as replica:
+            node.coordinator.advance(run, census=census)
+            state, mark = replica.state, replica.mark
+            offers = list(state.offers.values())
+            times = [wake_ms(state)]
+            if not state.end and (offers or state.held or state.stalled):
+                # The longer that nothing has happened, the less a look finds.
+                quiet_ms = roll.now_ms - state.latest_ms
+                times.append(roll.now_ms + min(max(WATCH_MS, quiet_ms // 4), _LONGEST_LOOK_AWAY_MS))
+        try:
+            self._resender.review(run, offers, roll)
+        except Unavailable as error:
+            # The broker is away, not the ledger: losses and timers are still to be recorded.
+            log.warning("%s", error)
+        node.ledger.reschedule(run, mark, min((at_ms for at_ms in times if at_ms is not None), default=None))
+        if run in self._aside:
+            self._aside.remove(run)
+            node.catalog.note(run, None, None)
+
+    def _set_aside(self, run: RunRef, roll: Roll, error: Exception) -> None:
+        """One run that breaks the engine must not keep the others from being recovered."""
+        log_crash(log, f"run {run.id} is set aside", error)
+        self._aside.add(run)
+        self._node.catalog.note(run, None, f"set aside: advancing it raised {type(error).__name__}; see the logs")
+        self._schedule.put_off(run, roll.now_ms + _SET_ASIDE_MS)

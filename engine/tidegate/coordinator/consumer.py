@@ -1,0 +1,62 @@
+"""Runs a Celery worker for one app's queues inside this process."""
+
+from collections.abc import Callable
+
+import celery
+from celery.app.trace import setup_worker_optimizations
+from celery.worker import state
+
+from tidegate.coordinator.broker import Broker, queue_of
+from tidegate.coordinator.hints import Courier, Hint
+from tidegate.kernel.seals import RunRef
+from tidegate.ledger.fleet import Member
+
+
+class Consumer:
+    def __init__(
+        self,
+        broker: Courier,
+        member: Member,
+        bodies: bool,
+        header: Callable[[Hint], bool],
+        body: Callable[[RunRef], None],
+    ) -> None:
+        assert isinstance(broker, Broker)
+        self._celery = broker.celery
+        self._member = member
+        names = [*member.queues, None] if bodies else list(member.queues)
+        self._celery.conf.task_queues = [queue_of(member.app, name) for name in names]
+        self._celery.conf.task_default_queue = self._celery.conf.task_queues[0].name
+        broker.serve(header, body)
+        # Celery's fast path makes its app the process's default, which tools that use Celery must not see.
+        users = celery.current_app.tasks and celery.current_app.Task.app
+        setup_worker_optimizations(self._celery, self._hostname)
+        users.set_current()
+        users.set_default()
+
+    @property
+    def _hostname(self) -> str:
+        return f"{self._member.app}@{self._member.id}"
+
+    def run(self, on_ready: Callable[[], None]) -> None:
+        announced = False
+
+        def ready(_: object) -> None:
+            nonlocal announced
+            if not announced:
+                announced = True
+                on_ready()
+
+        self._celery.set_current()
+        self._celery.WorkController(
+            hostname=self._hostname,
+            pool_cls="threads",
+            concurrency=self._member.slots,
+            ready_callback=ready,
+            without_mingle=True,
+            without_gossip=True,
+            without_heartbeat=True,
+        ).start()
+
+    def stop(self) -> None:
+        state.should_stop = 0

@@ -1,0 +1,107 @@
+"""The stored form of an entry, and the check of who may have written it.
+
+A line is `<Redis's time in µs> <key id> <signature> <JSON>`. A claim has `-` for the key and the signature.
+"""
+
+from dataclasses import dataclass
+from hashlib import blake2b
+from typing import Literal, NamedTuple, Protocol
+
+import msgspec
+
+from tidegate.kernel.entries import Claim, Decision, Entry, Input, Receipt, Start, decode
+
+FORMAT = 1
+UNSIGNED = b"-"
+
+Role = Literal["submit", "decide", "coordinate", "work"]
+ROLES: dict[type[Entry], Role] = {Start: "submit", Input: "decide", Decision: "coordinate", Receipt: "work"}
+
+
+class RunRef(NamedTuple):
+    app: str
+    id: str
+
+
+class TrustedKey(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    public: bytes
+    roles: tuple[Role, ...]
+    queues: tuple[str, ...] | None = None  # None: every queue
+    revoked_ms: int | None = None
+
+    @property
+    def id(self) -> str:
+        return blake2b(self.public, digest_size=6).hexdigest()
+
+    def serves(self, queue: str) -> bool:
+        return self.queues is None or queue in self.queues
+
+
+class Trust(Protocol):
+    def find(self, key_id: str) -> TrustedKey | None: ...
+
+    def authentic(self, key: TrustedKey, digest: bytes, signature: bytes) -> bool: ...
+
+
+class BadEntry(Exception):
+    """An entry that is no evidence. The text says why, and holds none of the entry's data."""
+
+
+class UnknownKey(BadEntry):
+    def __init__(self, key_id: str, entry: Entry) -> None:
+        super().__init__(f"it is signed by the key {key_id}, which is not trusted here")
+        self.key_id = key_id
+        self.entry = entry
+
+
+def digest_of(run: RunRef, body: bytes) -> bytes:
+    """Returns what is signed. It names the run, so that an entry is worthless in any other."""
+    hashed = blake2b(f"tidegate/{FORMAT}\0{run.app}\0{run.id}\0".encode(), digest_size=32)
+    hashed.update(body)
+    return hashed.digest()
+
+
+def extend(frontier: str, line: bytes) -> str:
+    hashed = blake2b(frontier.encode(), digest_size=16)
+    hashed.update(line)
+    return hashed.hexdigest()
+
+
+@dataclass(slots=True)
+class Opened:
+    entry: Entry
+    at_ms: int
+    key: TrustedKey | None  # None for a claim
+    name: str  # its digest, by which a receipt names a release
+
+
+def unseal(run: RunRef, line: bytes, trust: Trust, not_before_ms: int = 0) -> Opened:
+    """Returns a line's entry if a key with the right role signed it for this run. Raises `BadEntry` otherwise."""
+    try:
+        stamp, signer, signature, body = line.split(b" ", 3)
+        at_ms = int(stamp) // 1000
+        key_id = signer.decode("ascii")
+        entry = decode(body)
+    except (ValueError, msgspec.MsgspecError, RecursionError):
+        raise BadEntry("it is not a well-formed entry") from None
+    if isinstance(entry, Claim):
+        return Opened(entry, at_ms, None, "")
+    if not (key_id.isalnum() and len(key_id) == 12):
+        raise BadEntry("it is not signed")
+    key = trust.find(key_id)
+    if key is None:
+        raise UnknownKey(key_id, entry)
+    digest = digest_of(run, body)
+    if not trust.authentic(key, digest, signature):
+        raise BadEntry("its signature does not match: it was edited, forged or copied from another run")
+    if (role := ROLES[type(entry)]) not in key.roles:
+        raise BadEntry(f'the key {key_id} lacks the role "{role}"')
+    # The time is not signed, so an entry counts as no older than those before it.
+    if key.revoked_ms is not None and max(at_ms, not_before_ms) >= key.revoked_ms:
+        raise BadEntry(f"the key {key_id} had been revoked")
+    return Opened(entry, at_ms, key, digest[:16].hex())
+
+
+def name_of(run: RunRef, sealed: bytes) -> str:
+    """Returns the name that `unseal` will give an entry that is not yet stored."""
+    return digest_of(run, sealed.split(b" ", 2)[2])[:16].hex()

@@ -1,0 +1,99 @@
+"""Keeps runs' verified state, so that each entry is read and checked once in a process."""
+
+import threading
+from collections import OrderedDict
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from tidegate.errors import TidegateError
+from tidegate.kernel.fold import fold
+from tidegate.kernel.seals import RunRef, Trust
+from tidegate.kernel.state import RunState
+from tidegate.ledger.store import Ledger, Mark, Page
+
+_MAX_RUNS = 2000
+_MAX_BYTES = 64 * 1024 * 1024
+_ALWAYS_KEPT = 8  # a run larger than the whole cache must not be read from its start for every decision
+
+
+class Replica:
+    """One run's verified state, and how far into its ledger that reaches."""
+
+    def __init__(self, run: RunRef, ledger: Ledger, trust: Trust) -> None:
+        self.run = run
+        self.lock = threading.RLock()
+        self.now_ms = 0
+        self.counted_bytes = 0
+        self._ledger = ledger
+        self._trust = trust
+        self.reset()
+
+    def reset(self) -> None:
+        self.state = RunState(self.run)
+        self.mark = Mark()
+        self.bytes = 0
+
+    def catch_up(self, page: Page | None = None) -> None:
+        """Verifies all new entries, beginning with any that a script has just returned."""
+        if any(map(self._trust.find, self.state.unknown_keys)):
+            self.reset()
+            page = None
+        while True:
+            page = page or self._ledger.read(self.run, self.mark)
+            self.now_ms = page.now_ms
+            if page.length < 0:
+                self.reset()
+            else:
+                self._absorb(page.lines)
+                if self.mark.seen >= page.length:
+                    return
+            page = None
+
+    def _absorb(self, lines: list[bytes]) -> None:
+        try:
+            for line in lines:
+                fold(self.state, line, self._trust)
+        except BaseException:
+            self.reset()
+            raise
+        self.mark = self.mark.after(lines)
+        self.bytes += sum(map(len, lines))
+
+
+class Replicas:
+    def __init__(self, ledger: Ledger, trust: Trust) -> None:
+        self._ledger = ledger
+        self._trust = trust
+        self._lock = threading.Lock()
+        self._replicas: OrderedDict[RunRef, Replica] = OrderedDict()
+        self._bytes = 0
+
+    @contextmanager
+    def hold(self, run: RunRef) -> Iterator[Replica]:
+        """Gives this thread the run's replica, which may be behind the ledger."""
+        with self._lock:
+            replica = self._replicas.get(run)
+            if replica is None:
+                replica = self._replicas[run] = Replica(run, self._ledger, self._trust)
+            self._replicas.move_to_end(run)
+        with replica.lock:
+            try:
+                yield replica
+            except BaseException as error:
+                if not isinstance(error, TidegateError):
+                    # A crash or Ctrl-C may have come in the middle of an update.
+                    replica.reset()
+                raise
+            finally:
+                self._account(replica)
+
+    def _account(self, replica: Replica) -> None:
+        with self._lock:
+            if self._replicas.get(replica.run) is not replica:
+                return
+            self._bytes += replica.bytes - replica.counted_bytes
+            replica.counted_bytes = replica.bytes
+            if replica.state.end:
+                self._bytes -= self._replicas.pop(replica.run).counted_bytes
+            while len(self._replicas) > _ALWAYS_KEPT and (len(self._replicas) > _MAX_RUNS or self._bytes > _MAX_BYTES):
+                self._bytes -= self._replicas.popitem(last=False)[1].counted_bytes

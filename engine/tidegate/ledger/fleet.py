@@ -1,0 +1,120 @@
+"""The roster: which workers and continuation services hold a lease, by Redis's clock."""
+
+import os
+import socket
+from contextlib import suppress
+from typing import Any, Literal, NamedTuple
+
+import msgspec
+import redis
+
+from tidegate.ledger import names
+from tidegate.ledger.connection import reaching
+
+RENEW_S = 1.0
+LEASE_MS = 7000
+
+_RENEW = """
+local time = redis.call('TIME')
+redis.call('HSET', KEYS[1], ARGV[1], string.format('%s%03d %s', time[1], math.floor(time[2] / 1000), ARGV[2]))
+"""
+
+
+def new_member_id() -> str:
+    """Host and process say where to look. The random part tells a restarted process from the one before."""
+    return f"{socket.gethostname()}:{os.getpid()}:{os.urandom(3).hex()}"
+
+
+class Member(msgspec.Struct, frozen=True, omit_defaults=True):
+    id: str
+    kind: Literal["worker", "continuation"]
+    app: str = ""
+    queues: tuple[str, ...] = ()
+    slots: int = 0
+    draining: bool = False
+
+
+class Lease(NamedTuple):
+    member: Member
+    renewed_ms: int  # 0: it has said that it is gone
+    connected: bool
+
+
+class Roll(NamedTuple):
+    now_ms: int
+    leases: list[Lease]
+
+    def present(self, kind: str) -> list[Member]:
+        return [
+            lease.member
+            for lease in self.leases
+            if lease.member.kind == kind and lease.connected and self.now_ms - lease.renewed_ms < LEASE_MS
+        ]
+
+    def slots(self, app: str, queue: str) -> int:
+        workers = self.present("worker")
+        return sum(w.slots for w in workers if w.app == app and queue in w.queues and not w.draining)
+
+
+class Fleet:
+    def __init__(self, client: redis.Redis, url: str) -> None:
+        self._redis: Any = client
+        self._url = url
+
+    def renew(self, member: Member) -> None:
+        with reaching(self._url):
+            self._redis.eval(_RENEW, 1, names.MEMBERS, member.id, msgspec.json.encode(member))
+
+    def resign(self, member: Member) -> None:
+        """Ends a lease at once. The member stays listed until its claims have been dealt with."""
+        with reaching(self._url):
+            self._redis.hset(names.MEMBERS, member.id, b"0 " + msgspec.json.encode(member))
+
+    def remove(self, member: Member) -> None:
+        with reaching(self._url):
+            self._redis.hdel(names.MEMBERS, member.id)
+
+    def roll(self) -> Roll:
+        with reaching(self._url):
+            # The time comes first, so a worker that claimed before it is in the list that follows.
+            (seconds, micros), stored = self._redis.pipeline(transaction=False).time().hvals(names.MEMBERS).execute()
+            members = []
+            for value in stored:
+                with suppress(ValueError):
+                    renewed, _, body = value.partition(b" ")
+                    members.append((msgspec.json.decode(body, type=Member), int(renewed)))
+            counts = self._redis.pubsub_numsub(*(names.alive(member.id) for member, _ in members)) if members else []
+        leases = [Lease(*member, count > 0) for member, (_, count) in zip(members, counts, strict=True)]
+        return Roll(seconds * 1000 + micros // 1000, leases)
+
+
+class Presence:
+    """Keeps one member on the roster: a lease, and a connection whose closing tells of a death at once."""
+
+    def __init__(self, client: redis.Redis, url: str) -> None:
+        self.fleet = Fleet(client, url)
+        self._redis: Any = client
+        self._url = url
+        self._line: Any = None
+        self._renewed: tuple[Member, float] | None = None
+
+    def keep(self, member: Member, now_s: float) -> None:
+        """Call it several times a second. It raises `Unavailable`, and mends the connection on the next call."""
+        try:
+            with reaching(self._url):
+                if self._line is None:
+                    self._line = self._redis.pubsub()
+                    self._line.subscribe(names.alive(member.id))
+                    self._line.get_message(timeout=1)
+                self._line.get_message()
+                if not self._renewed or self._renewed[0] != member or now_s - self._renewed[1] >= RENEW_S:
+                    self.fleet.renew(member)
+                    self._renewed = member, now_s
+        except BaseException:
+            self.close()
+            raise
+
+    def close(self) -> None:
+        line, self._line, self._renewed = self._line, None, None
+        if line is not None:
+            line.close()

@@ -1,0 +1,20 @@
+-- Begins an attempt at a step whose slot is open. Returns the claim's position and the milliseconds left, or nothing.
+--
+-- KEYS[4] the worker's held claims
+
+local slot = slot_of(given.step)
+if not slot or slot.release ~= given.release then return false end
+
+local position, deadline
+if slot.nonce then
+  if slot.nonce ~= given.nonce then return false end
+  -- The reply was lost. The same nonce succeeds again, and writes again so that waiting for replicas covers it.
+  position, deadline = tonumber(slot.position), tonumber(slot.deadline)
+else
+  if given.before and now >= given.before then return false end
+  position, deadline = append(ARGV[2]) - 1, now + given.timeout
+end
+local claimed = string.format('%s %s %s %d %.0f', slot.wave, slot.release, given.nonce, position, deadline)
+redis.call('HSET', board, 's:' .. given.step, claimed)
+redis.call('HSET', KEYS[4], given.nonce, given.member)
+return {position, deadline - now}

@@ -1,0 +1,75 @@
+-- Opens every script. The scripts know nothing of plans, never decode an entry, and are safe to run twice.
+--
+-- KEYS     the run's log, its board and its shard's due set; then each script's own
+-- ARGV     the script's settings, as JSON; an entry; the start of the last line that the caller has read
+--
+-- The board's fields:
+--   fence        how many entries a decision must have read: all, up to the last that could change one
+--   s:<step>     the step's slot: "<wave> <release>" when open, with " <nonce> <position> <deadline>" once claimed
+--   w:<wave>     how many slots of the wave are left; the chord's join
+--   n:<step>     why a worker passed the step by
+--   status, end  the last decision's status, and the position of the one that ended the run
+--   note         why the run was set aside
+
+local log, board, due = KEYS[1], KEYS[2], KEYS[3]
+local given = cjson.decode(ARGV[1])
+
+-- A test gives the time. Otherwise it is Redis's, and never a host's.
+local stamp = given.stamp
+if not stamp then
+  local time = redis.call('TIME')
+  stamp = time[1] .. string.format('%06d', time[2])
+end
+local now = tonumber(string.sub(stamp, 1, -4))
+
+local function append(entry)
+  return redis.call('RPUSH', log, stamp .. ' ' .. entry)
+end
+
+-- A length proves nothing, because after a failover a log can regrow to the same one.
+local function continues()
+  local seen, tip = given.seen, ARGV[3]
+  if seen == 0 then return true end
+  local line = redis.call('LINDEX', log, seen - 1)
+  return line and string.sub(line, 1, #tip) == tip
+end
+
+local function tail(seen)
+  local length, lines, bytes = redis.call('LLEN', log), {}, 0
+  while seen + #lines < length and #lines < 2000 and bytes < 8388608 do
+    local from = seen + #lines
+    for _, line in ipairs(redis.call('LRANGE', log, from, from + 15)) do
+      lines[#lines + 1] = line
+      bytes = bytes + #line
+    end
+  end
+  return lines, length
+end
+
+local function slot_of(step)
+  local slot = redis.call('HGET', board, 's:' .. step)
+  if not slot then return nil end
+  local wave, release, nonce, position, deadline = string.match(slot, '^(%S+) (%S+) ?(%S*) ?(%S*) ?(%S*)$')
+  return {wave = wave, release = release, nonce = nonce ~= '' and nonce, position = position, deadline = deadline}
+end
+
+-- Returns whether that was the wave's last slot.
+local function close(step, slot)
+  redis.call('HDEL', board, 's:' .. step, 'n:' .. step)
+  if redis.call('HINCRBY', board, 'w:' .. slot.wave, -1) > 0 then return false end
+  redis.call('HDEL', board, 'w:' .. slot.wave)
+  return true
+end
+
+local function next_open(todo)
+  while true do
+    local step = redis.call('LPOP', todo)
+    local slot = step and slot_of(step)
+    if not step or (slot and not slot.nonce) then return step end
+  end
+end
+
+-- Whoever wrote may die before it advances the run or sends a hint.
+local function watch()
+  redis.call('ZADD', due, 'LT', now + given.watch, given.member)
+end

@@ -1,0 +1,39 @@
+-- Appends a receipt and closes its slot. Returns whether the run needs a decision now, and the wave's next step.
+--
+-- KEYS[4..5] the worker's held claims, and the todo list
+
+local function recorded(from)
+  local length = redis.call('LLEN', log)
+  for first = from, length - 1, 200 do
+    for _, line in ipairs(redis.call('LRANGE', log, first, first + 199)) do
+      if #line > #ARGV[2] and string.sub(line, -#ARGV[2]) == ARGV[2] then return true end
+    end
+  end
+  return false
+end
+
+local function still_claimed()
+  local line = redis.call('LINDEX', log, given.position)
+  return line and string.find(line, given.nonce, 1, true)
+end
+
+local slot = slot_of(given.step)
+local decide = true
+if slot and slot.release == given.release and slot.nonce == given.nonce then
+  local length = append(ARGV[2])
+  decide = close(given.step, slot) or not given.success
+  -- A timely success contradicts no release, so a wide wave does not keep decisions from landing.
+  if not given.success then redis.call('HSET', board, 'fence', length) end
+  watch()
+elseif given.nonce and (given.effect or still_claimed()) then
+  -- Late, or a second run of this script. An effect's receipt is kept even where a restore lost its claim.
+  if not recorded(given.position) then
+    redis.call('HSET', board, 'fence', append(ARGV[2]))
+    if given.happened and slot and not slot.nonce then close(given.step, slot) end
+  end
+  watch()
+end
+if given.nonce then redis.call('HDEL', KEYS[4], given.nonce) end
+
+if given.take then return {decide and 1 or 0, next_open(KEYS[5]), 0} end
+return {decide and 1 or 0, false, redis.call('LLEN', KEYS[5])}

@@ -1,0 +1,11 @@
+-- Hands a chord's header task the next step of its wave and, if asked, the decision that released it.
+-- Taking is no claim: it only keeps header tasks from going for the same step.
+--
+-- KEYS[4..5] the todo list, and the shard's served times
+
+if given.sent and given.sent <= now and given.sent > tonumber(redis.call('HGET', KEYS[5], given.queue) or 0) then
+  redis.call('HSET', KEYS[5], given.queue, given.sent)
+end
+local step = next_open(KEYS[4])
+if not step then return false end
+return {step, given.position and redis.call('LINDEX', log, given.position)}

@@ -1,0 +1,74 @@
+"""Every Redis key that Tidegate uses.
+
+tg1:{<shard>}:<app>:log:<run>                   list    the run's entries: the only truth
+tg1:{<shard>}:<app>:board:<run>                 hash    what the scripts need; see common.lua
+tg1:{<shard>}:<app>:todo:<wave>:<queue>:<run>   list    released steps that no worker has taken
+tg1:{<shard>}:<app>:bell:<run>                  stream  rings when the run ends, and soon expires
+tg1:{<shard>}:<app>:runs                        zset    run → when it started
+tg1:{<shard>}:due                               zset    <app>/<run> → when the continuation service next looks
+tg1:{<shard>}:held:<worker>                     hash    nonce → <app>/<run>, for claims with no receipt
+tg1:{<shard>}:served                            hash    <app>/<queue> → when the newest hint that arrived was sent
+tg1:{<shard>}:apps                              set     the apps that have runs
+tg1:{fleet}:members                             hash    worker or continuation service → its lease
+tg1:alive:<member>                              channel on which a member's connection shows
+
+A script touches one shard, and the shard is the hash tag.
+"""
+
+from functools import lru_cache
+from typing import NamedTuple
+from zlib import crc32
+
+from tidegate.kernel.seals import FORMAT, RunRef
+
+SHARDS = tuple(f"tg{FORMAT}:{{{number}}}" for number in range(16))
+MEMBERS = f"tg{FORMAT}:{{fleet}}:members"
+
+
+class RunKeys(NamedTuple):
+    shard: str
+    member: str
+    log: str
+    board: str
+    bell: str
+    due: str
+
+
+@lru_cache(maxsize=4096)
+def keys_of(run: RunRef) -> RunKeys:
+    shard = SHARDS[crc32(run.id.encode()) % len(SHARDS)]
+    log, board, bell = (f"{shard}:{run.app}:{kind}:{run.id}" for kind in ("log", "board", "bell"))
+    return RunKeys(shard, f"{run.app}/{run.id}", log, board, bell, due(shard))
+
+
+def run_of(member: bytes) -> RunRef:
+    app, _, run_id = member.decode(errors="replace").partition("/")
+    return RunRef(app, run_id)
+
+
+def todo(run: RunRef, wave: int, queue: str) -> str:
+    return f"{keys_of(run).shard}:{run.app}:todo:{wave}:{queue}:{run.id}"
+
+
+def runs(shard: str, app: str) -> str:
+    return f"{shard}:{app}:runs"
+
+
+def due(shard: str) -> str:
+    return f"{shard}:due"
+
+
+def held(shard: str, worker: str) -> str:
+    return f"{shard}:held:{worker}"
+
+
+def served(shard: str) -> str:
+    return f"{shard}:served"
+
+
+def apps(shard: str) -> str:
+    return f"{shard}:apps"
+
+
+def alive(member: str) -> str:
+    return f"tg{FORMAT}:alive:{member}"

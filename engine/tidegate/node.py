@@ -1,0 +1,68 @@
+"""One process's connection to Redis and the broker, and the parts that are built on it."""
+
+import time
+from functools import cached_property
+
+from tidegate.coordinator.advance import Coordinator
+from tidegate.coordinator.hints import Courier
+from tidegate.errors import Refused
+from tidegate.kernel.seals import Role
+from tidegate.keys import Signer
+from tidegate.ledger.cache import Replicas
+from tidegate.ledger.catalog import Catalog
+from tidegate.ledger.connection import reaching, without_secrets
+from tidegate.ledger.durability import require_durable, require_room
+from tidegate.ledger.fleet import Fleet
+from tidegate.ledger.store import Ledger
+from tidegate.settings import Settings
+
+_CHECK_EVERY_S = 0.25
+
+
+class Node:
+    def __init__(self, settings: Settings, ledger: Ledger, courier: Courier | None = None) -> None:
+        self.settings = settings
+        self.ledger = ledger
+        self.signer = Signer(settings.home)
+        self.replicas = Replicas(ledger, self.signer.keyring)
+        self.catalog = Catalog(ledger)
+        self.fleet = Fleet(ledger.redis, ledger.url)
+        self._courier = courier
+        self._checked_at = float("-inf")
+
+    @property
+    def courier(self) -> Courier:
+        if self._courier is None:
+            # Celery is slow to import, and reading a run needs none of it.
+            from tidegate.coordinator.broker import Broker
+
+            self._courier = Broker(self.settings.broker_url or self.ledger.url)
+        return self._courier
+
+    @cached_property
+    def coordinator(self) -> Coordinator:
+        return Coordinator(self.ledger, self.signer, self.replicas, self.fleet, self.courier)
+
+    def require_role(self, role: Role) -> None:
+        key = self.signer.key
+        if role not in key.roles or key.revoked_ms is not None:
+            raise Refused(f'this home\'s key {key.id} is revoked or lacks the role "{role}"')
+
+    def require_safe(self) -> None:
+        """Raises `Unavailable` unless Redis is durable and the broker answers."""
+        with reaching(self.ledger.url):
+            require_durable(self.ledger.redis, without_secrets(self.ledger.url))
+        self.courier.check()
+
+    def require_room(self) -> None:
+        """Raises `Unavailable` unless a new run may be accepted."""
+        if time.monotonic() - self._checked_at > _CHECK_EVERY_S:
+            self.require_safe()
+            with reaching(self.ledger.url):
+                require_room(self.ledger.redis, without_secrets(self.ledger.url))
+            self._checked_at = time.monotonic()
+
+    def close(self) -> None:
+        if self._courier:
+            self._courier.close()
+        self.ledger.redis.close()

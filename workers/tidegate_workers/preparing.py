@@ -1,0 +1,65 @@
+"""Everything that comes before a claim: does this worker's tool fit the call, and does the gate allow it?"""
+
+from dataclasses import dataclass
+from typing import Any
+
+from tidegate.app import App
+from tidegate.kernel.entries import Call, Grant
+from tidegate.signatures import BadValue, Bound
+from tidegate.tools import Absent, Done, Tool
+from tidegate_policies.gate import Allow, Authority
+from tidegate_policies.impact import Impact
+from tidegate_workers.calling import Report, storable, text_of
+
+
+@dataclass(frozen=True, slots=True)
+class Unfit:
+    """This worker's code cannot serve the call, but another's may. The reason quotes no argument."""
+
+    reason: str
+
+
+@dataclass(frozen=True, slots=True)
+class Prepared:
+    tool: Tool[..., Any]
+    bound: Bound
+    impact: Impact
+    probe: bool
+
+    def interpret(self, value: Any) -> Report:
+        """Turns what the tool or its probe returned into a report."""
+        if self.probe:
+            if isinstance(value, Absent):
+                return Report("absent")
+            if not isinstance(value, Done):
+                return Report("raised", error=f"the probe returned {type(value).__name__}, not Done(…) or Absent()")
+            value = value.result
+        try:
+            return Report("done", self.tool.signature.dump(value))
+        except BadValue as error:
+            done = "" if self.impact == "observe" and not self.probe else "the effect is done, but "
+            return Report("unusable", error=storable(f"{done}its result cannot be kept: {error}"))
+
+
+def prepare(app: App, call: Call, grant: Grant) -> Prepared | Unfit | Report:
+    tool = app.tools.get(call.tool)
+    if tool is None:
+        return Unfit(f'it has no tool "{call.tool}"')
+    if call.probe and tool.probe is None:
+        return Unfit(f'its tool "{call.tool}" no longer has a probe')
+    try:
+        bound = tool.signature.bind(bytes(call.args), call.defaults)
+    except BadValue as error:
+        if tool.declaration.signature != call.signature:
+            return Unfit(f'its tool "{call.tool}" has other parameters than when the run started')
+        return Report("invalid", error=storable(f"the arguments do not fit {call.tool}: {error}"))
+    try:
+        impact = "observe" if call.probe else tool.impact_of(bound.kwargs)
+    except Exception as error:
+        return Report("refused", error=f"the impact of {call.tool} could not be judged: {text_of(error)}")
+    if call.repeat_until_ms is not None and (tool.window_ms is None or impact == "observe"):
+        return Unfit(f'its tool "{call.tool}" is no longer an idempotent effect, and this call would be a repeat')
+    verdict = app.gate.check(Authority(grant.principal, grant.intent, grant.labels), call.tool, impact, bound.plain)
+    if not isinstance(verdict, Allow):
+        return Report("refused", error=storable(verdict.reason))
+    return Prepared(tool, bound, impact, call.probe)

@@ -1,0 +1,61 @@
+# Needs only Python 3.11 or later. To choose one: make test PYTHON=python3.13
+NEW_ENOUGH := -c 'import sys; sys.exit(sys.version_info < (3, 11))'
+PYTHON ?= $(shell for p in python3 python3.13 python3.12 python3.11; do \
+	$$p $(NEW_ENOUGH) 2>/dev/null && break; p=python3; done; echo $$p)
+BIN := .venv/bin
+UV := uv==0.13.8
+
+# Only these variables reach the build backend's own environment: the first in older pips, the second in newer.
+INSTALL := PIP_CONSTRAINT=constraints.txt PIP_BUILD_CONSTRAINT=constraints.txt \
+	$(BIN)/python -m pip install --quiet --disable-pip-version-check
+
+# Hatchling also asks for editables, in an editable install.
+PRINT_BUILD_REQUIREMENTS := import tomllib; \
+	print(*tomllib.load(open("pyproject.toml", "rb"))["build-system"]["requires"], "editables", sep="\n")
+
+.PHONY: help demo test lint bench constraints
+
+help:
+	@echo "make demo         install Tidegate in .venv, and audit this host with it"
+	@echo "make test         run the tests (ARGS goes to pytest)"
+	@echo "make lint         check style, types and imports"
+	@echo "make bench        measure throughput beside stock Celery (ARGS goes to the benchmark)"
+	@echo "make constraints  bring constraints.txt in line with pyproject.toml (ARGS=--upgrade for the newest)"
+
+demo: .venv/.runtime
+	$(BIN)/tidegate demo
+
+test: .venv/.dev
+	$(BIN)/python -m pytest -n 2 $(ARGS)
+
+lint: .venv/.dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+bench: .venv/.runtime
+	$(BIN)/python -m benchmarks.throughput $(ARGS)
+
+# Unlike pip, uv resolves for every Python and platform at once.
+constraints: | $(BIN)/pip
+	$(BIN)/python -m pip install --quiet --disable-pip-version-check '$(UV)'
+	$(BIN)/python -c '$(PRINT_BUILD_REQUIREMENTS)' > .venv/build-requirements.txt
+	$(BIN)/uv pip compile pyproject.toml .venv/build-requirements.txt --all-extras --universal --python-version 3.11 \
+		--system-certs --quiet --no-annotate --custom-compile-command 'make constraints' -o constraints.txt $(ARGS)
+
+.venv/.runtime: pyproject.toml constraints.txt | $(BIN)/pip
+	@echo "Installing Tidegate in .venv"
+	@$(INSTALL) --editable .
+	@touch $@
+
+.venv/.dev: pyproject.toml constraints.txt | $(BIN)/pip
+	@echo "Installing Tidegate and its development tools in .venv"
+	@$(INSTALL) --editable '.[dev]'
+	@touch $@ .venv/.runtime
+
+$(BIN)/pip:
+	@$(PYTHON) $(NEW_ENOUGH) 2>/dev/null || { \
+		echo "Tidegate needs Python 3.11 or later, but $(PYTHON) is $$($(PYTHON) -V 2>&1 | grep '^Python' || echo missing)."; \
+		echo "Install a newer one, or name it: make $(MAKECMDGOALS) PYTHON=/path/to/python3.11"; exit 1; } >&2
+	$(PYTHON) -m venv .venv

@@ -1,6 +1,8 @@
 """One process's connection to Redis and the broker, and the parts that are built on it."""
 
+import threading
 import time
+from collections.abc import Callable
 from functools import cached_property
 
 from tidegate.coordinator.advance import Coordinator
@@ -8,7 +10,7 @@ from tidegate.coordinator.hints import Courier
 from tidegate.errors import Refused
 from tidegate.kernel.seals import Role
 from tidegate.keys import Signer
-from tidegate.ledger.cache import Replicas
+from tidegate.ledger.cache import AnyLock, Replicas
 from tidegate.ledger.catalog import Catalog
 from tidegate.ledger.connection import reaching, without_secrets
 from tidegate.ledger.durability import require_durable, require_room
@@ -20,11 +22,17 @@ _CHECK_EVERY_S = 0.25
 
 
 class Node:
-    def __init__(self, settings: Settings, ledger: Ledger, courier: Courier | None = None) -> None:
+    def __init__(
+        self,
+        settings: Settings,
+        ledger: Ledger,
+        courier: Courier | None = None,
+        new_lock: Callable[[], AnyLock] = threading.RLock,
+    ) -> None:
         self.settings = settings
         self.ledger = ledger
         self.signer = Signer(settings.home)
-        self.replicas = Replicas(ledger, self.signer.keyring)
+        self.replicas = Replicas(ledger, self.signer.keyring, new_lock)
         self.catalog = Catalog(ledger)
         self.fleet = Fleet(ledger.redis, ledger.url)
         self._courier = courier

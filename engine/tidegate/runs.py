@@ -112,7 +112,7 @@ class Run:
     def _end(self, wait_ms: int) -> Decision | None:
         """The last decision is signed and holds the output, so nothing before it need be read."""
         node = self.link.node
-        if line := node.catalog.ending(self.ref, wait_ms):
+        if line := node.ledger.ending(self.ref, wait_ms):
             with suppress(BadEntry):
                 entry = unseal(self.ref, line, node.signer.keyring).entry
                 if isinstance(entry, Decision) and entry.status in ENDED:

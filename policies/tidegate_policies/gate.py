@@ -64,6 +64,11 @@ class Gate:
             return Deny(f"the gate failed ({type(error).__name__})")
         return Deny(reason) if reason else verdict
 
+    def asks_outside(self, tool: str) -> bool:
+        """Whether `check` waits for the clearance endpoint."""
+        clearance = self._policy.clearance if self._policy else None
+        return clearance is not None and (clearance.tools is None or tool in clearance.tools)
+
     def _rule_against(self, authority: Authority, tool: str, args: Mapping[str, Any]) -> str | None:
         scope = {"args": args, "principal": authority.principal, "labels": authority.labels}
         for rule in self._rules.get(tool, ()):
@@ -78,7 +83,7 @@ class Gate:
 
     def _objection(self, authority: Authority, tool: str, args: Mapping[str, Any]) -> str | None:
         clearance = self._policy.clearance if self._policy else None
-        if clearance is None or (clearance.tools is not None and tool not in clearance.tools):
+        if clearance is None or not self.asks_outside(tool):
             return None
         # Importing httpx would slow the start of every worker.
         from tidegate_policies.clearance import objection

@@ -1,14 +1,13 @@
 """One attempt: gate, claim, call, sign, settle."""
 
 import logging
-import secrets
-import threading
+import random
 import time
 from collections.abc import Callable
-from concurrent.futures import Future
+from dataclasses import dataclass
 from datetime import UTC, datetime
 from functools import partial
-from typing import TypeVar
+from typing import Protocol, TypeVar
 
 from msgspec import Raw
 
@@ -20,123 +19,152 @@ from tidegate.kernel.steps import Release
 from tidegate.ledger.store import Claimed, Settled
 from tidegate.node import Node
 from tidegate.tools import Context
-from tidegate_workers.calling import TIMEOUT, Caller, Report, conclude
+from tidegate_workers.calling import TIMEOUT, Caller, Invocation, Report
+from tidegate_workers.fibers import Cell, Fibers
 from tidegate_workers.preparing import Prepared, Unfit, prepare
 from tidegate_workers.slots import Slots
 
 T = TypeVar("T")
+STRAGGLER_S = 0.02
 _CANCEL_S = 0.05
 _RETRY_S = 0.1
+
+# Not the shared generator, which a tool may seed.
+_nonces = random.Random()
 
 log = logging.getLogger(__name__)
 
 
+class Turn(Protocol):
+    """The header task on whose behalf an attempt is made."""
+
+    def goes_on(self, tool: str) -> bool:
+        """Whether it will take another step after this one."""
+
+    def straggles(self) -> None:
+        """The attempt is taking its time, so the wave's other steps must not wait for it."""
+
+
+@dataclass(slots=True)
+class Job:
+    run: RunRef
+    release: Release
+    grant: Grant
+    turn: Turn
+    claim: Claim | None = None
+    position: int = 0  # of the claim
+
+    @property
+    def is_effect(self) -> bool:
+        return self.claim is not None and self.claim.impact != "observe"
+
+
 class Attempts:
-    def __init__(self, app: App, node: Node, worker: str, slots: Slots, nudge: Callable[[RunRef], None]) -> None:
+    def __init__(self, app: App, node: Node, worker: str, fibers: Fibers, slots: Slots) -> None:
         self._app = app
         self._node = node
         self._worker = worker
+        self._fibers = fibers
         self._slots = slots
-        self._nudge = nudge
-        self._caller = Caller()
-        self._reads: set[Future[Report]] = set()
-        self.overdue: set[Future[Report]] = set()
+        self._reads: set[Cell[Report]] = set()
+        self.caller = Caller()
+        self.overdue = 0  # calls that are still going after their deadline
 
-    def make(self, run: RunRef, release: Release, grant: Grant, go_on: Callable[[], bool]) -> Settled | None:
-        """Returns None if the step was not this worker's to settle. `go_on` says whether to take another after it."""
-        call = release.call
+    def make(self, job: Job) -> Settled | None:
+        """Returns None if the step was not this worker's to settle."""
+        call = job.release.call
         with self._slots.attempt(alone=call.alone):
-            prepared = prepare(self._app, call, grant)
+            prepared = self._prepare(job)
             if isinstance(prepared, Unfit):
                 note = f'step "{call.step}" waits: the worker {self._worker} passed it by, as {prepared.reason}'
-                log.warning("run %s: %s", run.id, note)
-                self._node.catalog.note(run, call.step, note)
+                log.warning("run %s: %s", job.run.id, note)
+                self._node.catalog.note(job.run, call.step, note)
                 return None
             if isinstance(prepared, Report):
-                return self._settle(run, release, prepared, None, 0, go_on())
+                return self._settle(job, prepared, job.turn.goes_on(call.tool))
             if self._slots.draining:
                 return None
-            claim = self._claim_for(release, prepared)
-            claimed, asked = self._persist(lambda: self._claim(run, release, claim))
+            job.claim = claim = self._claim_for(job.release, prepared)
+            claimed, asked = self._persist(lambda: self._claim(job, claim))
             if claimed is None:
                 return None
+            job.position = claimed.position
             # Counted from before the request, so that it falls no later than Redis's, whatever this host's clock says.
-            deadline = asked + claimed.left_ms / 1000
-            report = self._call(run, release, grant, prepared, claim, claimed, deadline)
+            report = self._call(job, prepared, deadline=asked + claimed.left_ms / 1000)
             if report is None:
-                return Settled(decide=True, untaken=1)
-            return self._settle(run, release, report, claim, claimed.position, go_on())
+                return Settled(eventful=True, untaken=1)
+            return self._settle(job, report, job.turn.goes_on(call.tool))
 
     def abandon_reads(self) -> None:
-        for future in list(self._reads):
-            conclude(future, Report("abandoned"))
+        for cell in list(self._reads):
+            cell.give(Report("abandoned"))
+
+    def _prepare(self, job: Job) -> Prepared | Unfit | Report:
+        work = partial(prepare, self._app, job.release.call, job.grant)
+        if not self._app.gate.asks_outside(job.release.call.tool):
+            return work()
+        cell: Cell[Prepared | Unfit | Report] = Cell(self._fibers)
+        self.caller.threads.run(lambda: cell.give(work()))
+        return self._await(cell, job, None) or TIMEOUT
 
     def _claim_for(self, release: Release, prepared: Prepared) -> Claim:
-        claim = partial(Claim, release.call.step, release.wave, secrets.token_hex(12), self._worker)
+        claim = partial(Claim, release.call.step, release.wave, f"{_nonces.getrandbits(96):024x}", self._worker)
         if prepared.impact == "observe":
             return claim()
         tool = prepared.tool
         return claim(prepared.impact, tool.window_ms, tool.probe is not None, dict(prepared.bound.defaults))
 
-    def _claim(self, run: RunRef, release: Release, claim: Claim) -> tuple[Claimed | None, float]:
+    def _claim(self, job: Job, claim: Claim) -> tuple[Claimed | None, float]:
         asked = time.monotonic()
-        return self._node.ledger.claim(run, release, claim), asked
+        return self._node.ledger.claim(job.run, job.release, claim), asked
 
-    def _call(
-        self,
-        run: RunRef,
-        release: Release,
-        grant: Grant,
-        prepared: Prepared,
-        claim: Claim,
-        claimed: Claimed,
-        deadline: float,
-    ) -> Report | None:
+    def _call(self, job: Job, prepared: Prepared, deadline: float) -> Report | None:
         """Returns None for an effect that is still going at its deadline. Its receipt follows when it ends."""
-        call = release.call
+        call = job.release.call
         function = (call.probe and prepared.tool.probe) or prepared.tool.body
         context = None
         if function.contexts:
             until = datetime.fromtimestamp(time.time() + deadline - time.monotonic(), UTC)
-            context = Context(run.id, call.step, call.attempt, call.key, until, grant.principal, dict(grant.labels))
+            principal, labels = job.grant.principal, dict(job.grant.labels)
+            context = Context(job.run.id, call.step, call.attempt, call.key, until, principal, labels)
+        cell: Cell[Report] = Cell(self._fibers)
         invoke = partial(function, prepared.bound.kwargs, context)
-        future = self._caller.start(invoke, function.is_async, deadline, prepared.interpret)
-        effect = claim.impact != "observe"
-        if not effect:
-            self._reads.add(future)
-        try:
-            # The extra moment lets an async tool finish being cancelled, and puts Redis's clock past the deadline too.
-            report = future.result(deadline - time.monotonic() + _CANCEL_S)
-            return report if effect or time.monotonic() < deadline else TIMEOUT
-        except TimeoutError:
-            self.overdue.add(future)
-            future.add_done_callback(self.overdue.discard)
-            if not effect:
-                return TIMEOUT
-            late = partial(self._settle_late, run, release, claim, claimed.position)
-            future.add_done_callback(lambda _: threading.Thread(target=late, args=(future,), daemon=True).start())
-            return None
-        finally:
-            self._reads.discard(future)
+        self.caller.start(Invocation(call.tool, invoke, deadline, prepared.interpret, cell.give), function.is_async)
+        if not job.is_effect:
+            self._reads.add(cell)
+        # The extra moment lets an async tool finish being cancelled, and puts Redis's clock past the deadline too.
+        report = self._await(cell, job, deadline + _CANCEL_S)
+        self._reads.discard(cell)
+        if report is None:
+            self._fibers.spawn(partial(self._outwait, job, cell))
+        if job.is_effect:
+            return report
+        return TIMEOUT if report is None or report.late else report
 
-    def _settle_late(self, run: RunRef, release: Release, claim: Claim, position: int, future: Future[Report]) -> None:
-        with self._slots.busy():
-            self._settle(run, release, future.result(), claim, position, False)
-        self._nudge(run)
+    def _await(self, cell: Cell[T], job: Job, until: float | None) -> T | None:
+        soon = time.monotonic() + STRAGGLER_S
+        if (until is None or soon < until) and cell.take(soon) is None:
+            job.turn.straggles()
+        return cell.take(until)
 
-    def _settle(
-        self, run: RunRef, release: Release, report: Report, claim: Claim | None, position: int, take: bool
-    ) -> Settled:
+    def _outwait(self, job: Job, cell: Cell[Report]) -> None:
+        self.overdue += 1
+        report = cell.take()
+        self.overdue -= 1
+        if report and job.is_effect:
+            with self._slots.working():
+                self._settle(job, report, take=False)
+                self._persist(lambda: self._node.coordinator.advance(job.run))
+
+    def _settle(self, job: Job, report: Report, take: bool) -> Settled:
+        call = job.release.call
         result = NULL if report.result is None else Raw(report.result)
-        nonce = claim.nonce if claim else None
-        receipt = Receipt(
-            release.call.step, release.name, report.outcome, nonce, result, report.error, report.traceback
-        )
-        sealed = self._node.signer.seal(run, receipt)
-        effect = claim is not None and claim.impact != "observe"
-        settle = partial(self._node.ledger.settle, worker=self._worker, position=position, effect=effect, take=take)
-        settled = self._persist(lambda: settle(run, release, receipt, sealed))
-        log.info("run %s: step %s (%s): %s", run.id, release.call.step, release.call.tool, report.outcome)
+        nonce = job.claim.nonce if job.claim else None
+        receipt = Receipt(call.step, job.release.name, report.outcome, nonce, result, report.error, report.traceback)
+        sealed = self._node.signer.seal(job.run, receipt)
+        settle = partial(self._node.ledger.settle, worker=self._worker, position=job.position, effect=job.is_effect)
+        settled = self._persist(lambda: settle(job.run, job.release, receipt, sealed, take=take))
+        log.info("run %s: step %s (%s): %s", job.run.id, call.step, call.tool, report.outcome)
         return settled
 
     def _persist(self, write: Callable[[], T]) -> T:
@@ -149,4 +177,4 @@ class Attempts:
                 if not told:
                     log.warning("%s; still trying", error)
                 told = True
-                time.sleep(_RETRY_S)
+            self._fibers.sleep(_RETRY_S)

@@ -5,15 +5,17 @@ import inspect
 import threading
 import time
 import traceback
-from collections.abc import Awaitable, Callable
-from concurrent.futures import Future, InvalidStateError, ThreadPoolExecutor
+from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any, NamedTuple
 
 from tidegate.errors import Fail, Retry
 from tidegate.kernel.entries import Outcome
+from tidegate_workers.threads import Threads
 
+_QUICK_S = 0.002
 _MAX_ERROR = 4000
 _MAX_TRACEBACK = 16_000
 
@@ -26,6 +28,7 @@ class Report:
     result: bytes | None = None
     error: str | None = None
     traceback: str | None = None
+    late: bool = False
 
 
 TIMEOUT = Report("timeout")
@@ -58,77 +61,81 @@ def report_error(error: BaseException) -> Report:
     return Report(outcome, error=text_of(error), traceback=storable(trace, _MAX_TRACEBACK))
 
 
-def conclude(future: "Future[Report]", report: Report) -> None:
-    """The first word on a call stands."""
-    with suppress(InvalidStateError):
-        future.set_result(report)
+class Invocation(NamedTuple):
+    tool: str
+    invoke: Callable[[], Any]
+    deadline: float  # on the monotonic clock
+    interpret: Callable[[Any], Report]
+    conclude: Callable[[Report], None]
 
 
 class Caller:
     def __init__(self) -> None:
-        # Slots bound the calls that are within their deadline. The rest are counted by the worker.
-        self._threads = ThreadPoolExecutor(max_workers=1 << 20, thread_name_prefix="tidegate-tool")
+        self.threads = Threads()
         self._loop: asyncio.AbstractEventLoop | None = None
         self._lock = threading.Lock()
         self._tasks: set[asyncio.Task[None]] = set()
+        self._usual_s: dict[str, float] = {}
 
-    def start(
-        self, call: Callable[[], Any], is_async: bool, deadline: float, interpret: Callable[[Any], Report]
-    ) -> "Future[Report]":
-        """`deadline` is on the monotonic clock. The future ends only when the call really has."""
-        future: Future[Report] = Future()
+    def start(self, call: Invocation, is_async: bool) -> None:
+        """`call.conclude` is called, on another thread, only when the call has really ended."""
         if is_async:
-            self._on_loop(self._await(call, deadline, interpret, future))
+            self._on_loop(call)
         else:
-            self._threads.submit(self._run, call, deadline, interpret, future)
-        return future
+            self.threads.run(partial(self._run, call))
 
-    def _run(
-        self, call: Callable[[], Any], deadline: float, interpret: Callable[[Any], Report], future: "Future[Report]"
-    ) -> None:
+    def is_quick(self, tool: str) -> bool:
+        """Whether the tool has lately taken less time than a message does."""
+        return self._usual_s.get(tool, _QUICK_S) < _QUICK_S
+
+    def quick_tools(self) -> tuple[str, ...]:
+        return tuple(sorted(filter(self.is_quick, list(self._usual_s))))
+
+    def _run(self, call: Invocation) -> None:
         # Checked last thing before the call: past it, others may already have judged this attempt.
-        if time.monotonic() >= deadline:
-            conclude(future, TOO_LATE)
+        if (began := time.monotonic()) >= call.deadline:
+            call.conclude(TOO_LATE)
             return
         try:
-            value = call()
+            value = call.invoke()
         except BaseException as error:
-            conclude(future, report_error(error))
+            self._end(call, began, report_error(error))
             return
         if inspect.isawaitable(value):
             # An async function behind a plain decorator has not yet done its work.
-            self._on_loop(self._await(lambda: value, deadline, interpret, future))
+            self._on_loop(call._replace(invoke=lambda: value))
         else:
-            conclude(future, interpret(value))
+            self._end(call, began, call.interpret(value))
 
-    async def _await(
-        self,
-        call: Callable[[], Awaitable[Any]],
-        deadline: float,
-        interpret: Callable[[Any], Report],
-        future: "Future[Report]",
-    ) -> None:
-        if (left_s := deadline - time.monotonic()) <= 0:
-            conclude(future, TOO_LATE)
+    async def _await(self, call: Invocation) -> None:
+        if (began := time.monotonic()) >= call.deadline:
+            call.conclude(TOO_LATE)
             return
-        limit = asyncio.timeout(left_s)
+        limit = asyncio.timeout(call.deadline - began)
         try:
             async with limit:
-                value = await call()
+                value = await call.invoke()
         except BaseException as error:
-            conclude(future, TIMEOUT if limit.expired() else report_error(error))
+            self._end(call, began, TIMEOUT if limit.expired() else report_error(error))
         else:
-            conclude(future, interpret(value))
+            self._end(call, began, call.interpret(value))
 
-    def _on_loop(self, coroutine: Any) -> None:
+    def _end(self, call: Invocation, began: float, report: Report) -> None:
+        ended = time.monotonic()
+        # A tool is quick only after a dozen quick calls, and one slow call is enough to end that.
+        usual_s = self._usual_s.get(call.tool, 2 * _QUICK_S)
+        self._usual_s[call.tool] = 0.95 * usual_s + 0.05 * min(ended - began, 0.1)
+        call.conclude(replace(report, late=True) if ended >= call.deadline else report)
+
+    def _on_loop(self, call: Invocation) -> None:
         with self._lock:
             if self._loop is None:
                 self._loop = asyncio.new_event_loop()
                 threading.Thread(target=_spin, args=(self._loop,), name="tidegate-async", daemon=True).start()
-        self._loop.call_soon_threadsafe(self._keep, coroutine)
+        self._loop.call_soon_threadsafe(self._keep, call)
 
-    def _keep(self, coroutine: Any) -> None:
-        task = asyncio.ensure_future(coroutine)
+    def _keep(self, call: Invocation) -> None:
+        task = asyncio.ensure_future(self._await(call))
         self._tasks.add(task)
         task.add_done_callback(self._tasks.discard)
 

@@ -1,10 +1,12 @@
-"""A chord's header task: takes its wave's steps one at a time, for as long as its turn lasts."""
+"""A chord's header task: takes its wave's steps, for as long as its turn lasts."""
 
 import logging
-import threading
 import time
+from collections.abc import Callable
+from functools import partial
 
 from tidegate.app import App
+from tidegate.coordinator.advance import Room
 from tidegate.coordinator.hints import Hint, Wave
 from tidegate.errors import Unavailable
 from tidegate.kernel.entries import Decision
@@ -12,7 +14,8 @@ from tidegate.kernel.seals import BadEntry, RunRef, unseal
 from tidegate.ledger.store import Settled
 from tidegate.logs import log_crash
 from tidegate.node import Node
-from tidegate_workers.attempts import Attempts
+from tidegate_workers.attempts import Attempts, Job
+from tidegate_workers.fibers import Fibers
 from tidegate_workers.slots import Slots
 
 # After this long a header task goes to the back of the queue, so that a long run cannot starve a short one.
@@ -24,100 +27,140 @@ log = logging.getLogger(__name__)
 
 
 class Headers:
-    def __init__(self, app: App, node: Node, worker: str, queues: tuple[str, ...]) -> None:
+    """All of it runs in fibers."""
+
+    def __init__(self, app: App, node: Node, fibers: Fibers, worker: str, queues: tuple[str, ...], slots: int) -> None:
         self._app = app
-        self._node = node
-        self._queues = queues
         self._nudged: set[RunRef] = set()
-        self._wake = threading.Event()
-        self.slots = Slots()
-        self.attempts = Attempts(app, node, worker, self.slots, self.nudge)
-        threading.Thread(target=self._advance_nudged, name="tidegate-nudges", daemon=True).start()
+        self.node = node
+        self.fibers = fibers
+        self.queues = queues
+        self.slots = Slots(fibers, slots)
+        self.attempts = Attempts(app, node, worker, fibers, self.slots)
+        self.serving = 0
 
     def serve(self, hint: Hint) -> bool:
-        """Returns True if the chord's body is owed."""
-        if hint.run.app != self._app.name or hint.queue not in self._queues:
+        """Returns True if it closed a wave whose body is still owed."""
+        if hint.run.app != self._app.name or hint.queue not in self.queues:
             return False
-        with self.slots.busy():
-            try:
-                return self._serve(hint)
-            except Unavailable as error:
-                log.warning("%s", error)
-            except BadEntry as error:
-                note = f"a worker passed wave {hint.wave} by, as {error}"
-                log.warning("run %s: %s", hint.run.id, note)
-            except Exception as error:
-                log_crash(log, f"run {hint.run.id}: a header task crashed", error)
-        return False
+        self.serving += 1
+        try:
+            return self.guarded(hint.run, Turn(self, hint).play)
+        finally:
+            self.serving -= 1
 
     def advance(self, run: RunRef) -> None:
         """The chord's body."""
+        self.guarded(run, partial(self.advance_keeping, run, None))
+
+    def advance_keeping(self, run: RunRef, room: Room | None) -> tuple[Wave, list[str]] | None:
         self._nudged.discard(run)
-        with self.slots.busy():
-            try:
-                self._node.coordinator.advance(run)
-            except Unavailable as error:
-                log.warning("%s", error)
-            except Exception as error:
-                log_crash(log, f"run {run.id} could not be advanced", error)
+        return self.node.coordinator.advance(run, room=room)
 
     def nudge(self, run: RunRef) -> None:
         """Advances a run in a moment, without waiting for its wave's stragglers."""
-        self._nudged.add(run)
-        self._wake.set()
 
-    def _advance_nudged(self) -> None:
-        while self._wake.wait():
-            time.sleep(GATHER_S)
-            self._wake.clear()
-            for run in list(self._nudged):
+        def later() -> None:
+            with self.slots.working():
+                self.fibers.sleep(GATHER_S)
                 if run in self._nudged:
                     self.advance(run)
 
-    def _serve(self, hint: Hint) -> bool:
-        turn_ends = time.monotonic() + TURN_S
+        if run not in self._nudged:
+            self._nudged.add(run)
+            self.fibers.spawn(later)
 
-        def go_on() -> bool:
-            return time.monotonic() < turn_ends and not self.slots.draining
-
-        if self.slots.draining:
-            self._node.courier.send([hint])
-            return False
-        run = hint.run
-        taken = self._node.ledger.take(run, hint.wave, hint.queue, hint.position, hint.sent_ms)
-        if taken is None:
-            return False
-        step: str | None = taken[0]
-        wave = self._open(hint, taken[1])
-        while step:
-            release = wave.release(step)
-            settled = (release and self.attempts.make(run, release, wave.grant, go_on)) or self._pass(wave, go_on())
-            step = settled.following
-            if not settled.decide:
-                if release and release.call.unblocks:
-                    self.nudge(run)
-            elif step or settled.untaken:
-                self.advance(run)
-            elif go_on():
-                # The body, in place; and this slot stays for one step of the next wave, which spares a message.
-                self._nudged.discard(run)
-                wave, step = self._node.coordinator.advance(run, keep=self._queues) or (wave, None)
-            else:
-                return True
-            if settled.untaken and not step:
-                self._node.courier.send([wave.hint])
+    def guarded(self, run: RunRef, work: Callable[[], object]) -> bool:
+        """Whatever goes wrong here, the run is still due, and the continuation service takes it up."""
+        with self.slots.working():
+            try:
+                return work() is True
+            except Unavailable as error:
+                log.warning("%s", error)
+            except BadEntry as error:
+                log.warning("run %s: a hint was passed by, as %s", run.id, error)
+            except Exception as error:
+                log_crash(log, f"run {run.id} could not be served", error)
         return False
 
-    def _pass(self, wave: Wave, go_on: bool) -> Settled:
-        hint = wave.hint
-        if not go_on:
-            return Settled(untaken=1)
-        taken = self._node.ledger.take(hint.run, hint.wave, hint.queue)
-        return Settled(following=taken[0] if taken else None)
 
-    def _open(self, hint: Hint, line: bytes) -> Wave:
-        opened = unseal(hint.run, line, self._node.signer.keyring)
+class Turn:
+    """One header task, from its message to its return."""
+
+    def __init__(self, headers: Headers, hint: Hint) -> None:
+        self._headers = headers
+        self._hint = hint
+        self._ends = time.monotonic() + TURN_S
+        self._tool = ""  # the last that it ran
+        self._left_steps = False
+
+    def play(self) -> bool:
+        headers, run = self._headers, self._hint.run
+        if headers.slots.draining:
+            headers.node.courier.send([self._hint])
+            return False
+        following = self._take_first()
+        while following:
+            wave, steps = following
+            self._hint = wave.hint
+            lanes = (partial(headers.guarded, run, partial(self._lane, wave, step)) for step in steps)
+            if not any(headers.fibers.gather(lanes)):
+                break
+            if not self.goes_on(self._tool):
+                return True
+            # The body, in place; and this task stays for the next wave, which spares a message.
+            self._left_steps = False
+            following = headers.advance_keeping(run, Room(headers.queues, max(1, headers.slots.free)))
+        if self._left_steps:
+            headers.node.courier.send([self._hint])
+        return False
+
+    def goes_on(self, tool: str) -> bool:
+        headers = self._headers
+        self._tool = tool
+        if headers.slots.draining:
+            return False
+        # With room for another message, a task that runs quick steps is in nobody's way.
+        return time.monotonic() < self._ends or (
+            headers.serving < headers.slots.total and headers.attempts.caller.is_quick(tool)
+        )
+
+    def straggles(self) -> None:
+        if self._hint.thin:
+            self._hint = hint = self._hint._replace(thin=False)
+            headers = self._headers
+            headers.fibers.spawn(partial(headers.guarded, hint.run, partial(headers.node.coordinator.widen, hint)))
+
+    def _take_first(self) -> tuple[Wave, list[str]] | None:
+        hint, node = self._hint, self._headers.node
+        count = max(1, self._headers.slots.free) if hint.thin else 1
+        steps, line = node.ledger.take(hint.run, hint.wave, hint.queue, count, hint.position, hint.sent_ms)
+        if not steps:
+            return None
+        opened = unseal(hint.run, line, node.signer.keyring)
         decision = opened.entry
         if not isinstance(decision, Decision) or decision.wave != hint.wave or decision.grant is None:
-            raise BadEntry("its hint points at no release")
-        return Wave.of(hint, decision, opened.name)
+            raise BadEntry("it points at no release")
+        return Wave.of(hint, decision, opened.name), steps
+
+    def _lane(self, wave: Wave, step: str | None) -> bool:
+        """Runs steps one after another, and returns whether the last of them closed the wave."""
+        headers, run = self._headers, wave.hint.run
+        while step:
+            release = wave.release(step)
+            settled = (release and headers.attempts.make(Job(run, release, wave.grant, self))) or self._pass(wave)
+            if settled.closed:
+                return True
+            if settled.eventful:
+                headers.advance(run)
+            elif release and release.call.unblocks:
+                headers.nudge(run)
+            step = settled.following
+            self._left_steps |= bool(settled.untaken)
+        return False
+
+    def _pass(self, wave: Wave) -> Settled:
+        if not self.goes_on(""):
+            return Settled(untaken=1)
+        steps, _ = self._headers.node.ledger.take(wave.hint.run, wave.hint.wave, wave.hint.queue, 1)
+        return Settled(following=steps[0] if steps else None)

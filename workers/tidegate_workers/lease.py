@@ -22,10 +22,12 @@ class Lease:
         self._pulse = self._spawn()
         threading.Thread(target=self._keep, name="tidegate-lease", daemon=True).start()
 
-    def announce_draining(self) -> None:
+    def announce(self, **changes: object) -> None:
         with self._lock:
-            self._member = msgspec.structs.replace(self._member, draining=True)
-            _tell(self._pulse, msgspec.json.encode(self._member))
+            member = msgspec.structs.replace(self._member, **changes)
+            if member != self._member:
+                self._member = member
+                _tell(self._pulse, msgspec.json.encode(member))
 
     def end(self) -> None:
         with self._lock:

@@ -42,6 +42,14 @@ class Prepared:
 
 
 def prepare(app: App, call: Call, grant: Grant) -> Prepared | Unfit | Report:
+    try:
+        return _prepare(app, call, grant)
+    except BaseException as error:
+        # An impact function or a validator is the user's code, and the gate closes on any error.
+        return Report("refused", error=f"the call of {call.tool} could not be judged: {text_of(error)}")
+
+
+def _prepare(app: App, call: Call, grant: Grant) -> Prepared | Unfit | Report:
     tool = app.tools.get(call.tool)
     if tool is None:
         return Unfit(f'it has no tool "{call.tool}"')
@@ -53,10 +61,7 @@ def prepare(app: App, call: Call, grant: Grant) -> Prepared | Unfit | Report:
         if tool.declaration.signature != call.signature:
             return Unfit(f'its tool "{call.tool}" has other parameters than when the run started')
         return Report("invalid", error=storable(f"the arguments do not fit {call.tool}: {error}"))
-    try:
-        impact = "observe" if call.probe else tool.impact_of(bound.kwargs)
-    except Exception as error:
-        return Report("refused", error=f"the impact of {call.tool} could not be judged: {text_of(error)}")
+    impact = "observe" if call.probe else tool.impact_of(bound.kwargs)
     if call.repeat_until_ms is not None and (tool.window_ms is None or impact == "observe"):
         return Unfit(f'its tool "{call.tool}" is no longer an idempotent effect, and this call would be a repeat')
     verdict = app.gate.check(Authority(grant.principal, grant.intent, grant.labels), call.tool, impact, bound.plain)

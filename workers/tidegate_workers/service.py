@@ -5,16 +5,21 @@ import os
 import signal
 import sys
 import threading
+import time
 from collections.abc import Callable
 from typing import Any, NoReturn
 
 from tidegate.app import App
 from tidegate.errors import BadInput
 from tidegate.ledger.fleet import Member, new_member_id
+from tidegate.ledger.store import Ledger
 from tidegate.link import Link
+from tidegate.node import Node
 from tidegate_policies.problems import suggest
+from tidegate_workers.fibers import Fibers, Lock
 from tidegate_workers.headers import Headers
 from tidegate_workers.lease import Lease
+from tidegate_workers.outbox import Outbox
 
 log = logging.getLogger(__name__)
 
@@ -43,19 +48,29 @@ def serve(
         lease.end()
 
 
+def headers_for(app: App, node: Node, member: Member) -> Headers:
+    """Builds the part of a worker that runs steps, on a node of its own whose every wait is a fiber's."""
+    ledger = Ledger(node.ledger.url, node.ledger.clock_us)
+    fibers = Fibers(ledger.wire.trip)
+    ledger.trip = fibers.trip
+    own = Node(node.settings, ledger, Outbox(node.courier), lambda: Lock(fibers))
+    return Headers(app, own, fibers, member.id, member.queues, member.slots)
+
+
 class Worker:
     def __init__(self, app: App, link: Link, member: Member, lease: Lease) -> None:
         from tidegate.coordinator.consumer import Consumer
 
-        node = link.node
         self._link = link
         self._lease = lease
         self._member = member
-        self._headers = Headers(app, node, member.id, member.queues)
+        self._headers = headers = headers_for(app, link.node, member)
         self._stopping = threading.Event()
         self._hurry = False
-        bodies = "coordinate" in node.signer.key.roles
-        self._consumer = Consumer(node.courier, member, bodies, self._headers.serve, self._headers.advance)
+        bodies = "coordinate" in link.node.signer.key.roles
+        self._consumer = Consumer(
+            link.node.courier, member, bodies, headers.serve, headers.advance, headers.fibers.spawn
+        )
 
     def run(self, on_ready: Callable[[], object]) -> NoReturn:
         for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
@@ -66,7 +81,7 @@ class Worker:
         consuming = threading.Thread(target=self._consume, args=(on_ready,), name="tidegate-consumer", daemon=True)
         consuming.start()
         while not self._stopping.wait(0.2) and consuming.is_alive():
-            pass
+            self._lease.announce(quick=self._headers.attempts.caller.quick_tools())
         asked = self._stopping.is_set()
         self._drain()
         self._lease.end()
@@ -93,10 +108,10 @@ class Worker:
     def _drain(self) -> None:
         self._headers.slots.draining = True
         self._consumer.stop()
-        self._lease.announce_draining()
+        self._lease.announce(draining=True)
         log.info("worker %s is finishing the steps under way", self._member.id)
-        while True:
+        while self._headers.slots.busy:
             if self._hurry:
                 self._headers.attempts.abandon_reads()
-            if self._headers.slots.wait_until_idle(0.05):
-                return
+            time.sleep(0.01)
+        self._headers.node.close()

@@ -1,46 +1,42 @@
-"""Counts the work under way in a worker, lets a suspect run alone, and tells when a drain is over."""
+"""Bounds the attempts under way in a worker, in the order in which they asked, and lets a suspect run alone."""
 
-import threading
+from collections import deque
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from tidegate_workers.fibers import Cell, Fibers
+
 
 class Slots:
-    def __init__(self) -> None:
-        self._changed = threading.Condition()
-        self._busy = 0
-        self._attempts = 0
-        self._suspects = 0  # waiting or running
+    def __init__(self, fibers: Fibers, total: int) -> None:
+        self._fibers = fibers
+        self._line: deque[tuple[int, Cell[bool]]] = deque()
+        self.total = total
+        self.free = total
+        self.busy = 0  # all that a drain must wait for
         self.draining = False
 
     @contextmanager
-    def busy(self) -> Iterator[None]:
-        """Covers anything that a drain must wait for."""
-        with self._changed:
-            self._busy += 1
+    def working(self) -> Iterator[None]:
+        self.busy += 1
         try:
             yield
         finally:
-            with self._changed:
-                self._busy -= 1
-                if self.draining:
-                    self._changed.notify_all()
+            self.busy -= 1
 
     @contextmanager
     def attempt(self, *, alone: bool) -> Iterator[None]:
-        with self._changed:
-            self._suspects += alone
-            self._changed.wait_for(lambda: not (self._attempts if alone else self._suspects))
-            self._attempts += 1
+        needed = self.total if alone else 1
+        if self._line or self.free < needed:
+            self._line.append((needed, turn := Cell[bool](self._fibers)))
+            turn.take()
+        else:
+            self.free -= needed
         try:
             yield
         finally:
-            with self._changed:
-                self._attempts -= 1
-                self._suspects -= alone
-                if alone or self._suspects:
-                    self._changed.notify_all()
-
-    def wait_until_idle(self, timeout_s: float) -> bool:
-        with self._changed:
-            return self._changed.wait_for(lambda: not self._busy, timeout_s)
+            self.free += needed
+            while self._line and self._line[0][0] <= self.free:
+                wanted, turn = self._line.popleft()
+                self.free -= wanted
+                turn.give(True)

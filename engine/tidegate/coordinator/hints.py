@@ -16,6 +16,7 @@ class Hint(NamedTuple):
     queue: str
     position: int  # of the wave's decision
     sent_ms: int
+    thin: bool = False  # the wave's steps are quick, so it has fewer header tasks than steps
 
 
 class Wave(NamedTuple):

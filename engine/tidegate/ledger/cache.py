@@ -2,8 +2,8 @@
 
 import threading
 from collections import OrderedDict
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager
 
 from tidegate.errors import TidegateError
 from tidegate.kernel.fold import fold
@@ -15,13 +15,16 @@ _MAX_RUNS = 2000
 _MAX_BYTES = 64 * 1024 * 1024
 _ALWAYS_KEPT = 8  # a run larger than the whole cache must not be read from its start for every decision
 
+AnyLock = AbstractContextManager[object, None]
+
 
 class Replica:
     """One run's verified state, and how far into its ledger that reaches."""
 
+    lock: AnyLock
+
     def __init__(self, run: RunRef, ledger: Ledger, trust: Trust) -> None:
         self.run = run
-        self.lock = threading.RLock()
         self.now_ms = 0
         self.counted_bytes = 0
         self._ledger = ledger
@@ -61,7 +64,8 @@ class Replica:
 
 
 class Replicas:
-    def __init__(self, ledger: Ledger, trust: Trust) -> None:
+    def __init__(self, ledger: Ledger, trust: Trust, new_lock: Callable[[], AnyLock] = threading.RLock) -> None:
+        self._new_lock = new_lock
         self._ledger = ledger
         self._trust = trust
         self._lock = threading.Lock()
@@ -75,6 +79,7 @@ class Replicas:
             replica = self._replicas.get(run)
             if replica is None:
                 replica = self._replicas[run] = Replica(run, self._ledger, self._trust)
+                replica.lock = self._new_lock()
             self._replicas.move_to_end(run)
         with replica.lock:
             try:

@@ -47,16 +47,6 @@ class Catalog:
             for (started_ms, run), status in zip(newest, statuses, strict=True)
         ]
 
-    def ending(self, run: RunRef, wait_ms: int = 0) -> bytes | None:
-        """Returns the line that ended the run, waiting up to `wait_ms` for one."""
-        keys = names.keys_of(run)
-        with reaching(self._ledger.url):
-            position = self._redis.hget(keys.board, "end")
-            if position is None and wait_ms and self._redis.xread({keys.bell: 0}, block=wait_ms):
-                position = self._redis.hget(keys.board, "end")
-            line: bytes | None = position and self._redis.lindex(keys.log, position)
-            return line
-
     def lines(self, run: RunRef) -> Iterator[tuple[int, bytes]]:
         """Yields the run's lines as they stood at the first read, each with their number."""
         mark = Mark()

@@ -32,6 +32,7 @@ class Member(msgspec.Struct, frozen=True, omit_defaults=True):
     queues: tuple[str, ...] = ()
     slots: int = 0
     draining: bool = False
+    quick: tuple[str, ...] = ()  # tools that have lately taken less time than a message does
 
 
 class Lease(NamedTuple):
@@ -51,9 +52,11 @@ class Roll(NamedTuple):
             if lease.member.kind == kind and lease.connected and self.now_ms - lease.renewed_ms < LEASE_MS
         ]
 
+    def serving(self, app: str, queue: str) -> list[Member]:
+        return [w for w in self.present("worker") if w.app == app and queue in w.queues and not w.draining]
+
     def slots(self, app: str, queue: str) -> int:
-        workers = self.present("worker")
-        return sum(w.slots for w in workers if w.app == app and queue in w.queues and not w.draining)
+        return sum(worker.slots for worker in self.serving(app, queue))
 
 
 class Fleet:

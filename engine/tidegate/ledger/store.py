@@ -7,14 +7,15 @@ from hashlib import sha1
 from importlib.resources import files
 from typing import Any, NamedTuple
 
-import redis
-from redis.exceptions import NoScriptError
+from redis.exceptions import NoScriptError, ResponseError
 
+from tidegate.errors import Unavailable
 from tidegate.kernel.entries import DONE, ENDED, Call, Claim, Decision, Input, Lost, Receipt, Start, Withdrawn, encode
 from tidegate.kernel.seals import UNSIGNED, RunRef, name_of
 from tidegate.kernel.steps import Release
 from tidegate.ledger import names
-from tidegate.ledger.connection import connect, reaching, unavailable
+from tidegate.ledger.connection import unavailable
+from tidegate.ledger.wire import Command, Trip, Wire
 
 # Enough of a line to hold its time in microseconds and its signature or nonce, which no other history shares.
 _TIP_BYTES = 120
@@ -32,7 +33,7 @@ class Script(NamedTuple):
         return cls(source, sha1(source, usedforsecurity=False).hexdigest())
 
 
-SCRIPTS = {name: Script.load(name) for name in ("read", "commit", "take", "claim", "settle", "reschedule")}
+SCRIPTS = {name: Script.load(name) for name in ("read", "commit", "take", "claim", "settle", "reschedule", "ending")}
 
 
 class Mark(NamedTuple):
@@ -59,7 +60,8 @@ class Claimed(NamedTuple):
 
 @dataclass(slots=True)
 class Settled:
-    decide: bool = False  # the wave closed, or the receipt was not a timely success
+    closed: bool = False
+    eventful: bool = False  # anything but a timely success, so the run needs a decision now
     following: str | None = None
     untaken: int = 0
 
@@ -68,16 +70,18 @@ class Ledger:
     def __init__(self, url: str, clock_us: Callable[[], int] | None = None) -> None:
         """`clock_us` replaces Redis's clock, for tests."""
         self.url = url
-        self.redis: redis.Redis = connect(url)
+        self.wire = Wire(url)
+        self.redis = self.wire.redis
+        self.trip: Trip = self.wire.trip  # a worker sends its fibers' commands together instead
         self.clock_us = clock_us
 
     def read(self, run: RunRef, mark: Mark) -> Page:
         return Page(*self._call("read", run, (), {"seen": mark.seen}, b"", mark.tip))
 
     def commit(
-        self, run: RunRef, mark: Mark, entry: Start | Input | Decision, sealed: bytes, kept: Call | None = None
+        self, run: RunRef, mark: Mark, entry: Start | Input | Decision, sealed: bytes, kept: Sequence[Call] = ()
     ) -> Page:
-        """Appends by compare-and-set. `kept` is a call that the caller will run itself, so nobody else takes it."""
+        """Appends by compare-and-set. `kept` are the first calls of one queue, which the caller will run itself."""
         keys = names.keys_of(run)
         more_keys = [keys.bell, names.runs(keys.shard, run.app), names.apps(keys.shard)]
         given: dict[str, Any] = {"seen": mark.seen}
@@ -88,7 +92,7 @@ class Ledger:
                 given.update(close=[(entry.says.step, False)])
             case Decision():
                 by_queue: defaultdict[str, list[str]] = defaultdict(list)
-                for call in sorted(entry.calls, key=lambda call: call is not kept):
+                for call in entry.calls:
                     by_queue[call.queue].append(call.step)
                 more_keys += [names.todo(run, entry.wave, queue) for queue in by_queue]
                 given.update(
@@ -104,20 +108,35 @@ class Ledger:
                     ttl=TODO_TTL_S,
                     release=name_of(run, sealed),
                     todo=[
-                        {"steps": steps, "kept": int(kept is not None and kept.queue == queue)}
+                        {"steps": steps, "kept": len(kept) if kept and kept[0].queue == queue else 0}
                         for queue, steps in by_queue.items()
                     ],
                 )
-        return Page(*self._call("commit", run, more_keys, given, sealed, mark.tip))
+        # Nobody is told of a start, an input or an end that a failover could undo.
+        confirm = not isinstance(entry, Decision) or entry.status in ENDED
+        return Page(*self._call("commit", run, more_keys, given, sealed, mark.tip, confirm=confirm))
 
     def take(
-        self, run: RunRef, wave: int, queue: str, position: int | None = None, sent_ms: int | None = None
-    ) -> tuple[str, bytes] | None:
-        """Returns a step of the wave that nobody has taken and, given its position, the wave's decision."""
+        self, run: RunRef, wave: int, queue: str, count: int, position: int | None = None, sent_ms: int = 0
+    ) -> tuple[list[str], bytes]:
+        """Returns steps of the wave that nobody has taken and, given its position, the wave's decision."""
         keys = (names.todo(run, wave, queue), names.served(names.keys_of(run).shard))
-        given = {} if position is None else {"position": position, "sent": sent_ms, "queue": f"{run.app}/{queue}"}
-        taken = self._call("take", run, keys, given)
-        return (taken[0].decode(errors="replace"), taken[-1] or b"") if taken else None
+        given: dict[str, Any] = {"count": count}
+        if position is not None:
+            given.update(position=position, sent=sent_ms, queue=f"{run.app}/{queue}")
+        steps, line = self._call("take", run, keys, given)
+        return [step.decode(errors="replace") for step in steps], line
+
+    def untaken(self, run: RunRef, wave: int, queue: str) -> int:
+        return int(self.many([("LLEN", names.todo(run, wave, queue))])[0])
+
+    def ending(self, run: RunRef, wait_ms: int = 0) -> bytes | None:
+        """Returns the line that ended the run, waiting up to `wait_ms` for one."""
+        line: bytes | None = self._call("ending", run, (), {})
+        if line is None and wait_ms:
+            bell = ("XREAD", "BLOCK", wait_ms, "STREAMS", names.keys_of(run).bell, 0)
+            line = self._call("ending", run, (), {}, first=bell)
+        return line
 
     def claim(self, run: RunRef, release: Release, claim: Claim) -> Claimed | None:
         call = release.call
@@ -125,7 +144,8 @@ class Ledger:
         if call.repeat_until_ms is not None:
             given["before"] = call.repeat_until_ms
         keys = (names.held(names.keys_of(run).shard, claim.worker),)
-        claimed = self._call("claim", run, keys, given, b" ".join((UNSIGNED, UNSIGNED, encode(claim))))
+        line = b" ".join((UNSIGNED, UNSIGNED, encode(claim)))
+        claimed = self._call("claim", run, keys, given, line, confirm=claim.impact != "observe")
         return Claimed(*claimed) if claimed else None
 
     def settle(
@@ -152,20 +172,26 @@ class Ledger:
             "happened": effect and receipt.outcome in DONE,
             "take": take,
         }
-        decide, following, untaken = self._call("settle", run, keys, given, sealed)
-        return Settled(bool(decide), following.decode(errors="replace") if following else None, untaken)
+        closed, eventful, following, untaken = self._call("settle", run, keys, given, sealed, confirm=effect)
+        return Settled(bool(closed), bool(eventful), following.decode(errors="replace") if following else None, untaken)
 
     def reschedule(self, run: RunRef, mark: Mark, at_ms: int | None, *, sooner: bool = False) -> None:
         self._call("reschedule", run, (), {"seen": mark.seen, "at": at_ms or False, "sooner": sooner}, b"", mark.tip)
 
-    def many(self, commands: Sequence[tuple[Any, ...]]) -> list[Any]:
-        """Runs plain commands in one trip."""
-        with reaching(self.url), self.redis.pipeline(transaction=False) as pipeline:
-            for command in commands:
-                pipeline.execute_command(*command)
-            return list(pipeline.execute())
+    def many(self, commands: Sequence[Command]) -> list[Any]:
+        """Runs plain commands in one trip, and returns their raw replies."""
+        return self._accept(self.trip(commands)[0]) if commands else []
 
-    def _call(self, name: str, run: RunRef, more_keys: Sequence[str], given: dict[str, Any], *more: bytes) -> Any:
+    def _call(
+        self,
+        name: str,
+        run: RunRef,
+        more_keys: Sequence[str],
+        given: dict[str, Any],
+        *more: bytes,
+        confirm: bool = False,
+        first: Command | None = None,
+    ) -> Any:
         keys = names.keys_of(run)
         given["member"] = keys.member
         given["watch"] = WATCH_MS
@@ -173,10 +199,17 @@ class Ledger:
             given["stamp"] = str(self.clock_us())
         script = SCRIPTS[name]
         arguments = (3 + len(more_keys), keys.log, keys.board, keys.due, *more_keys, encode(given), *more)
-        try:
-            try:
-                return self.redis.execute_command("EVALSHA", script.sha, *arguments)
-            except NoScriptError:
-                return self.redis.execute_command("EVAL", script.source, *arguments)
-        except redis.RedisError as error:
-            raise unavailable(self.url, error) from None
+        command = ("EVALSHA", script.sha, *arguments)
+        replies, confirmed = self.trip((first, command) if first else (command,), confirm)
+        if isinstance(replies[-1], NoScriptError):
+            replies, confirmed = self.trip((("EVAL", script.source, *arguments),), confirm)
+        reply = self._accept(replies)[-1]
+        if confirm and not confirmed:
+            raise Unavailable("a replica of Redis has not confirmed a write, so a failover could lose it")
+        return reply
+
+    def _accept(self, replies: list[Any]) -> list[Any]:
+        for reply in replies:
+            if isinstance(reply, ResponseError):
+                raise unavailable(self.url, reply)
+        return replies

@@ -6,7 +6,10 @@
 if not continues() then return {now, -1, {}, -1} end
 local length = redis.call('LLEN', log)
 local fence = given.strict and length or tonumber(redis.call('HGET', board, 'fence') or 0)
-if fence > given.seen then return {now, length, (tail(given.seen)), -1} end
+if fence > given.seen then
+  if given.seen == 0 then write_again() end
+  return {now, length, (tail(given.seen)), -1}
+end
 
 length = append(ARGV[2])
 redis.call('HSET', board, 'fence', length)

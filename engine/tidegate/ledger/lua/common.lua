@@ -9,6 +9,7 @@
 --   w:<wave>     how many slots of the wave are left; the chord's join
 --   n:<step>     why a worker passed the step by
 --   status, end  the last decision's status, and the position of the one that ended the run
+--   again        see write_again
 --   note         why the run was set aside
 
 local log, board, due = KEYS[1], KEYS[2], KEYS[3]
@@ -67,6 +68,11 @@ local function next_open(todo)
     local slot = step and slot_of(step)
     if not step or (slot and not slot.nonce) then return step end
   end
+end
+
+-- WAIT covers only its connection's writes, so a script that finds its work done must still write something.
+local function write_again()
+  redis.call('HSET', board, 'again', stamp)
 end
 
 -- Whoever wrote may die before it advances the run or sends a hint.

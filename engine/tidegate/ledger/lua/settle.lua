@@ -1,4 +1,5 @@
--- Appends a receipt and closes its slot. Returns whether the run needs a decision now, and the wave's next step.
+-- Appends a receipt and closes its slot. Returns whether the wave closed, whether the receipt was anything but a
+-- timely success, and either the wave's next step or how many are untaken.
 --
 -- KEYS[4..5] the worker's held claims, and the todo list
 
@@ -18,16 +19,18 @@ local function still_claimed()
 end
 
 local slot = slot_of(given.step)
-local decide = true
+local closed, eventful = false, true
 if slot and slot.release == given.release and slot.nonce == given.nonce then
   local length = append(ARGV[2])
-  decide = close(given.step, slot) or not given.success
+  closed, eventful = close(given.step, slot), not given.success
   -- A timely success contradicts no release, so a wide wave does not keep decisions from landing.
-  if not given.success then redis.call('HSET', board, 'fence', length) end
+  if eventful then redis.call('HSET', board, 'fence', length) end
   watch()
 elseif given.nonce and (given.effect or still_claimed()) then
   -- Late, or a second run of this script. An effect's receipt is kept even where a restore lost its claim.
-  if not recorded(given.position) then
+  if recorded(given.position) then
+    write_again()
+  else
     redis.call('HSET', board, 'fence', append(ARGV[2]))
     if given.happened and slot and not slot.nonce then close(given.step, slot) end
   end
@@ -35,5 +38,5 @@ elseif given.nonce and (given.effect or still_claimed()) then
 end
 if given.nonce then redis.call('HDEL', KEYS[4], given.nonce) end
 
-if given.take then return {decide and 1 or 0, next_open(KEYS[5]), 0} end
-return {decide and 1 or 0, false, redis.call('LLEN', KEYS[5])}
+if given.take then return {closed and 1 or 0, eventful and 1 or 0, next_open(KEYS[5]), 0} end
+return {closed and 1 or 0, eventful and 1 or 0, false, redis.call('LLEN', KEYS[5])}

@@ -1,4 +1,4 @@
--- Hands a chord's header task the next step of its wave and, if asked, the decision that released it.
+-- Hands a chord's header task the next steps of its wave and, if asked, the decision that released them.
 -- Taking is no claim: it only keeps header tasks from going for the same step.
 --
 -- KEYS[4..5] the todo list, and the shard's served times
@@ -6,6 +6,10 @@
 if given.sent and given.sent <= now and given.sent > tonumber(redis.call('HGET', KEYS[5], given.queue) or 0) then
   redis.call('HSET', KEYS[5], given.queue, given.sent)
 end
-local step = next_open(KEYS[4])
-if not step then return false end
-return {step, given.position and redis.call('LINDEX', log, given.position)}
+local steps = {}
+while #steps < given.count do
+  local step = next_open(KEYS[4])
+  if not step then break end
+  steps[#steps + 1] = step
+end
+return {steps, #steps > 0 and given.position and redis.call('LINDEX', log, given.position) or ''}

@@ -1,12 +1,12 @@
 """Decides whether a call may run: scope, intent and impact, then rules, then clearance."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
 from tidegate_policies.expressions import ExpressionError
 from tidegate_policies.impact import IMPACTS, Impact, exceeds
-from tidegate_policies.policy import Policy, Rule
+from tidegate_policies.policy import Policy, Principal, Rule, Scope
 
 
 @dataclass(frozen=True)
@@ -28,15 +28,62 @@ class Deny:
     reason: str
 
 
+@dataclass(frozen=True)
+class NeedsApproval:
+    """The call may run once one of `by` has approved it. `reason` is for people."""
+
+    reason: str
+    by: tuple[str, ...]
+    expires_ms: int | None
+
+
 class Gate:
     """With no policy every tool is in scope, and the intent still binds. Threads may share a gate."""
 
     def __init__(self, policy: Policy | None) -> None:
         self._policy = policy
+        self._summarised = False
         self._rules: dict[str, list[Rule]] = {}
         for rule in policy.rules if policy else ():
             for tool in rule.tools:
                 self._rules.setdefault(tool, []).append(rule)
+
+    @classmethod
+    def from_summary(cls, summary: Mapping[str, Any] | None) -> "Gate":
+        """A gate for `covers` and `principals`. It lacks the policy's rules, so its `check` denies."""
+        if summary is None:
+            return cls(None)
+        scopes = {
+            name: Scope(name, frozenset(scope["tools"]), scope["max_impact"])
+            for name, scope in summary["scopes"].items()
+        }
+        principals = {
+            name: Principal(tuple(scopes[held] for held in principal["scopes"]), principal["max_intent"])
+            for name, principal in summary["principals"].items()
+        }
+        gate = cls(Policy("", scopes, principals, rules=(), clearance=None, mentions=()))
+        gate._summarised = True
+        return gate
+
+    def summary(self) -> dict[str, Any] | None:
+        """The scopes and principals as plain JSON. Rules and clearance may hold secrets, and are left out."""
+        if self._policy is None:
+            return None
+        return {
+            "scopes": {
+                name: {"tools": sorted(scope.tools), "max_impact": scope.max_impact}
+                for name, scope in self._policy.scopes.items()
+            },
+            "principals": {
+                name: {"scopes": [scope.name for scope in principal.scopes], "max_intent": principal.max_intent}
+                for name, principal in self._policy.principals.items()
+            },
+        }
+
+    @property
+    def principals(self) -> tuple[str, ...] | None:
+        """None without a policy, when any name will do."""
+        return tuple(self._policy.principals) if self._policy else None
 
     def covers(self, authority: Authority, tool: str, impact: Impact | None) -> Allow | Deny:
         """Checks what needs no arguments. While the impact is not known, that is the scope alone."""
@@ -51,15 +98,24 @@ class Gate:
             needs += _policy_needs(self._policy, authority.principal, tool, impact)
         return Deny("; and ".join(needs)) if needs else Allow()
 
-    def check(self, authority: Authority, tool: str, impact: Impact, args: Mapping[str, Any]) -> Allow | Deny:
-        """Checks everything, and denies on any error. It blocks while clearance is asked."""
+    def check(
+        self, authority: Authority, tool: str, impact: Impact, args: Mapping[str, Any], approvers: Collection[str] = ()
+    ) -> Allow | Deny | NeedsApproval:
+        """Checks everything, and denies on any error. It blocks while clearance is asked.
+
+        `approvers` are the principals who have approved this very call.
+        """
         try:
+            if self._summarised:
+                return Deny("this gate has only a summary of the policy")
             if impact is None:
                 return Deny("the call's impact is not known")
             verdict = self.covers(authority, tool, impact)
             if isinstance(verdict, Deny):
                 return verdict
-            reason = self._rule_against(authority, tool, args) or self._objection(authority, tool, args)
+            if obstacle := self._apply_rules(authority, tool, args, approvers):
+                return obstacle
+            reason = self._objection(authority, tool, args)
         except Exception as error:
             return Deny(f"the gate failed ({type(error).__name__})")
         return Deny(reason) if reason else verdict
@@ -69,17 +125,28 @@ class Gate:
         clearance = self._policy.clearance if self._policy else None
         return clearance is not None and (clearance.tools is None or tool in clearance.tools)
 
-    def _rule_against(self, authority: Authority, tool: str, args: Mapping[str, Any]) -> str | None:
+    def _apply_rules(
+        self, authority: Authority, tool: str, args: Mapping[str, Any], approvers: Collection[str]
+    ) -> Deny | NeedsApproval | None:
         scope = {"args": args, "principal": authority.principal, "labels": authority.labels}
+        wanted: NeedsApproval | None = None
+        # Every rule is read before anyone is asked, so that nobody approves a call that a later rule denies.
         for rule in self._rules.get(tool, ()):
-            if rule.when is None:
-                return f"denied by rule {rule.number} of the policy"
+            name = f"rule {rule.number} of the policy"
             try:
-                if rule.when.holds(scope):
-                    return f"denied by rule {rule.number} of the policy: {rule.when.text}"
+                if rule.when and not rule.when.holds(scope):
+                    continue
             except ExpressionError as error:
-                return f"denied because rule {rule.number} of the policy failed: {error}"
-        return None
+                return Deny(f"denied because {name} failed: {error}")
+            cause = f"{name}: {rule.when.text}" if rule.when else name
+            if rule.approval is None:
+                return Deny(f"denied by {cause}")
+            by = tuple(each for each in rule.approval.by if each != authority.principal)
+            if not by:
+                return Deny(f'{name} needs an approval that only "{authority.principal}", the submitter, could give')
+            if wanted is None and set(by).isdisjoint(approvers):
+                wanted = NeedsApproval(f"approval is required by {cause}", by, rule.approval.expires_ms)
+        return wanted
 
     def _objection(self, authority: Authority, tool: str, args: Mapping[str, Any]) -> str | None:
         clearance = self._policy.clearance if self._policy else None

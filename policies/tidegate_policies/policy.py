@@ -23,13 +23,22 @@ class Principal:
 
 
 @dataclass(frozen=True)
+class Approval:
+    """Any one of `by` may approve, unless that one submitted the run."""
+
+    by: tuple[str, ...]
+    expires_ms: int | None
+
+
+@dataclass(frozen=True)
 class Rule:
-    """Denies a call of one of `tools` if `when` holds, or always if there is no `when`."""
+    """Applies to a call of one of `tools` if `when` holds or is absent. Without an `approval`, it denies."""
 
     number: int
     tools: frozenset[str]
     when: Expression | None
     line: int | None = None
+    approval: Approval | None = None
 
 
 @dataclass(frozen=True)

@@ -9,10 +9,17 @@ from tidegate_policies.documents import Document, read_document
 from tidegate_policies.durations import parse_duration
 from tidegate_policies.expressions import Expression, ExpressionError, compile_expression
 from tidegate_policies.impact import IMPACTS, Impact
-from tidegate_policies.policy import Clearance, Policy, Principal, Rule, Scope
+from tidegate_policies.policy import Approval, Clearance, Policy, Principal, Rule, Scope
 from tidegate_policies.problems import BadInput, suggest
 from tidegate_policies.values import FieldPath, field_name, kind_of
 
+KEYS = {
+    "policy": ("scopes", "principals", "rules", "clearance"),
+    "scope": ("tools", "max_impact"),
+    "principal": ("scopes", "max_intent"),
+    "rule": ("tools", "when", "then", "by", "expires"),
+    "clearance": ("url", "tools", "timeout"),
+}
 _RULE_VARIABLES = ("args", "principal", "labels")
 _DEFAULT_TIMEOUT = "5s"
 
@@ -30,7 +37,7 @@ class _Reader:
         self._mentions: list[tuple[str, int | None]] = []
 
     def policy(self) -> Policy:
-        top = self._mapping(self._document.data, (), ("scopes", "principals", "rules", "clearance"))
+        top = self._mapping(self._document.data, (), KEYS["policy"])
         scopes = {
             name: self._scope(name, value) for name, value in self._mapping(top.get("scopes"), ("scopes",)).items()
         }
@@ -38,7 +45,8 @@ class _Reader:
             name: self._principal(value, ("principals", name), scopes)
             for name, value in self._mapping(top.get("principals"), ("principals",)).items()
         }
-        rules = tuple(self._rule(index, value) for index, value in enumerate(self._list(top.get("rules"), ("rules",))))
+        written = self._list(top.get("rules"), ("rules",))
+        rules = tuple(self._rule(index, value, principals) for index, value in enumerate(written))
         clearance = self._clearance(top["clearance"]) if "clearance" in top else None
         if self._problems:
             raise BadInput(*sorted(self._problems, key=lambda problem: problem.line or 0))
@@ -46,12 +54,12 @@ class _Reader:
 
     def _scope(self, name: str, value: Any) -> Scope:
         path = ("scopes", name)
-        entries = self._mapping(value, path, ("tools", "max_impact"), required=("tools",))
+        entries = self._mapping(value, path, KEYS["scope"], required=("tools",))
         tools = self._tools(entries, path)
         return Scope(name, tools, self._impact(entries, (*path, "max_impact"), default="override"))
 
     def _principal(self, value: Any, path: FieldPath, scopes: dict[str, Scope]) -> Principal:
-        entries = self._mapping(value, path, ("scopes", "max_intent"))
+        entries = self._mapping(value, path, KEYS["principal"])
         names = self._names(entries.get("scopes"), (*path, "scopes"))
         for where, name in names:
             if name not in scopes:
@@ -59,18 +67,32 @@ class _Reader:
         held = tuple(scopes[name] for _, name in names if name in scopes)
         return Principal(held, self._impact(entries, (*path, "max_intent"), default="observe"))
 
-    def _rule(self, index: int, value: Any) -> Rule:
+    def _rule(self, index: int, value: Any, principals: Collection[str]) -> Rule:
         path = ("rules", index)
-        entries = self._mapping(value, path, ("tools", "when", "then", "by"), required=("tools", "then"))
-        then = entries.get("then", "deny")
-        if then == "approve":
-            self._report((*path, "then"), 'is "approve", which this version does not support. Use "deny".')
-        elif then != "deny":
-            self._report((*path, "then"), 'must be "deny".')
-        elif "by" in entries:
-            self._report((*path, "by"), "has no meaning in a rule that denies. Remove it.")
+        entries = self._mapping(value, path, KEYS["rule"], required=("tools", "then"))
+        then = entries.get("then")
+        approval = self._approval(entries, path, principals) if then == "approve" else None
+        if then == "deny":
+            for key in ("by", "expires"):
+                if key in entries:
+                    self._report((*path, key), "has no meaning in a rule that denies. Remove it.")
+        elif "then" in entries and not approval:
+            self._report((*path, "then"), 'must be "deny" or "approve".')
         when = self._condition(entries["when"], (*path, "when")) if "when" in entries else None
-        return Rule(index + 1, self._tools(entries, path, empty_ok=False), when, self._line((*path, "when")))
+        return Rule(index + 1, self._tools(entries, path, empty_ok=False), when, self._line((*path, "when")), approval)
+
+    def _approval(self, entries: dict[str, Any], rule: FieldPath, principals: Collection[str]) -> Approval:
+        expires_ms = self._duration(entries["expires"], (*rule, "expires")) if "expires" in entries else None
+        if "by" not in entries:
+            return Approval(tuple(principals), expires_ms)
+        if entries["by"] in (None, []):
+            self._report((*rule, "by"), "is empty, so nobody could approve. Name a principal, or remove it for any.")
+        names = self._names(entries["by"], (*rule, "by"))
+        for where, name in names:
+            if name not in principals:
+                advice = suggest(name, principals) or ' Add it under "principals".'
+                self._report(where, f'names the principal "{name}", which does not exist.{advice}')
+        return Approval(tuple(dict.fromkeys(name for _, name in names)), expires_ms)
 
     def _condition(self, value: Any, path: FieldPath) -> Expression | None:
         if not isinstance(value, (str, bool)):
@@ -94,17 +116,22 @@ class _Reader:
 
     def _clearance(self, value: Any) -> Clearance:
         path = ("clearance",)
-        entries = self._mapping(value, path, ("url", "tools", "timeout"), required=("url",))
+        entries = self._mapping(value, path, KEYS["clearance"], required=("url",))
         url = entries.get("url", "")
         if "url" in entries and not _is_http(url):
             self._report((*path, "url"), "must be an http:// or https:// address.")
-        timeout_ms = 0
-        try:
-            if not (timeout_ms := parse_duration(str(entries.get("timeout", _DEFAULT_TIMEOUT)))):
-                self._report((*path, "timeout"), "must be more than zero.")
-        except ValueError as error:
-            self._report((*path, "timeout"), f"is wrong: {error}")
+        timeout_ms = self._duration(entries.get("timeout", _DEFAULT_TIMEOUT), (*path, "timeout"))
         return Clearance(url, self._tools(entries, path, empty_ok=False) if "tools" in entries else None, timeout_ms)
+
+    def _duration(self, value: Any, path: FieldPath) -> int:
+        try:
+            duration_ms = parse_duration(str(value))
+        except ValueError as error:
+            self._report(path, f"is wrong: {error}")
+            return 0
+        if not duration_ms:
+            self._report(path, "must be more than zero.")
+        return duration_ms
 
     def _tools(self, entries: dict[str, Any], parent: FieldPath, *, empty_ok: bool = True) -> frozenset[str]:
         path = (*parent, "tools")

@@ -53,7 +53,12 @@ def test_every_mistake_is_reported_at_once_with_its_line(load):
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        ("rules: [{tools: [a], then: approve, by: [boss]}]", "does not support"),
+        ("rules: [{tools: [a], then: approve, by: [boss]}]", 'names the principal "boss", which does not exist'),
+        ("rules: [{tools: [a], then: approve, by: []}]", "nobody could approve"),
+        ("rules: [{tools: [a], then: approve, by: boss}]", "Write [boss]"),
+        ("rules: [{tools: [a], then: approve, expires: 5}]", "no unit"),
+        ("rules: [{tools: [a], then: approve, expires: 0s}]", "more than zero"),
+        ("rules: [{tools: [a], then: deny, expires: 1h}]", "no meaning"),
         ("rules: [{tools: [a], then: allow}]", 'must be "deny"'),
         ("rules: [{tools: [a], then: deny, by: [boss]}]", "no meaning"),
         ("rules: [{tools: [a]}]", 'needs "then"'),

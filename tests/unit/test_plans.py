@@ -10,7 +10,7 @@ from typing import Annotated, Any, Literal
 import pytest
 from pydantic import BaseModel, ConfigDict, Field, TypeAdapter, create_model
 
-from tidegate.kernel.program import Program, StepSpec
+from tidegate.kernel.program import Declaration, Program, StepSpec
 from tidegate.plans.checked import check_plan
 from tidegate_policies.problems import BadInput
 
@@ -40,7 +40,10 @@ class Contact(BaseModel):
 
 def tool(returns=Any, **parameters):
     model = create_model("Parameters", __config__=ConfigDict(extra="forbid"), **parameters)
-    return SimpleNamespace(parameters=model.model_json_schema(), returns=TypeAdapter(returns).json_schema())
+    schema = TypeAdapter(returns).json_schema()
+    return SimpleNamespace(
+        parameters=model.model_json_schema(), returns=schema, declaration=Declaration("observe", "", schema)
+    )
 
 
 TOOLS = {

@@ -4,11 +4,18 @@ from types import SimpleNamespace
 
 import pytest
 
+from tidegate.kernel.program import Declaration
 from tidegate.plans.checked import check_plan
 from tidegate_policies.limits import MAX_VALUE_BYTES
 from tidegate_policies.problems import BadInput
 
-TOOLS = {"noop": SimpleNamespace(parameters={"type": "object", "additionalProperties": False}, returns={})}
+TOOLS = {
+    "noop": SimpleNamespace(
+        parameters={"type": "object", "additionalProperties": False},
+        returns={},
+        declaration=Declaration("observe", "", {}),
+    )
+}
 
 
 @pytest.fixture

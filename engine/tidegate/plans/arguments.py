@@ -30,24 +30,28 @@ class Fitted:
 
 
 class Fitter:
-    """`shape_of` gives the declared type of a reference. Without it, ${…} is ordinary text."""
-
-    def __init__(self, report: Report, shape_of: Callable[[Where], Shape] | None = None) -> None:
+    def __init__(self, report: Report, *, keep_python_types: bool = True) -> None:
         self._report = report
-        self._shape_of = shape_of
-        self._flow = Flow()
+        self._flow = Flow(keep_python_types=keep_python_types)
         self._validators: dict[Option, Validator] = {}
         self._tried: dict[tuple[Where, Option], Fitted] = {}  # or nested unions would take exponential time
+        self._shape_of: Callable[[Where], Shape] | None = None
         self._base: Where = ()
+        self._base_name: Where = ()
 
-    def fit(self, value: Any, shape: Shape, path: Where) -> Fitted:
-        """`path` is where the document has `value`. The faults' messages name places relative to it."""
-        self._base = path
+    def fit(
+        self, value: Any, shape: Shape, path: Where, shape_of: Callable[[Where], Shape] | None = None, name: Where = ()
+    ) -> Fitted:
+        """`path` is where the document has `value`, and `name` is what the faults' messages call it.
+
+        `shape_of` gives the declared type of a reference. Without it, ${…} is ordinary text.
+        """
+        self._base, self._base_name, self._shape_of = path, name, shape_of
         self._tried.clear()
         return self._fit(value, shape, path)
 
     def _name(self, path: Where) -> str:
-        return f'the argument "{field_name(path[len(self._base) :])}"'
+        return f'the argument "{field_name((*self._base_name, *path[len(self._base) :]))}"'
 
     def _fault(self, value: Any, path: Where, rest: str) -> Fitted:
         return Fitted(value, [(path, f"{self._name(path)} {rest}")])
@@ -91,7 +95,7 @@ class Fitter:
 
     def _scalar(self, value: Any, shape: Shape, path: Where) -> Fitted:
         readings = [value]
-        typed = None if value is None or isinstance(value, str) else self._report.document.typed_text(path)
+        typed = None if value is None or isinstance(value, str) else self._report.typed_text(path)
         if typed is not None:
             # A float would lose a decimal's digits.
             readings.insert(0 if any(option.mark == "decimal" for option in shape.options) else 1, typed)

@@ -6,29 +6,25 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from tidegate.kernel.program import Program
+from tidegate.kernel.program import Program, StepSpec
 from tidegate.plans import graph
-from tidegate.plans.input_schemas import declare_inputs
 from tidegate.plans.inputs import Input, bind_inputs, read_pairs
-from tidegate.plans.references import Source
+from tidegate.plans.reading import Lowered, Place, PlanReader
 from tidegate.plans.report import Report
 from tidegate.plans.schemas import ToolSchema
-from tidegate.plans.steps import Step, StepReader
+from tidegate.plans.sources import Built, PlanSource, as_data
 from tidegate_policies.documents import Document, read_document
 from tidegate_policies.expressions import ExpressionError
-from tidegate_policies.limits import MAX_STEPS
 from tidegate_policies.problems import BadInput
-from tidegate_policies.templates import render
-
-_KEYS = ("name", "description", "inputs", "steps", "output")
-_LONGEST_CYCLE_SHOWN = 12
+from tidegate_policies.templates import paths_in, render
 
 
 @dataclass(frozen=True)
 class CheckedPlan:
     program: Program
+    plans: dict[str, Program]  # every descendant, by the key that a step's `plan` holds
+    files: Mapping[Path, bytes | None]  # the fingerprint of each path on which the outcome depends
     _inputs: Mapping[str, Input]
-    _reading_results: frozenset[str]
 
     def bind(self, inputs: Mapping[str, Any]) -> dict[str, Any]:
         """Returns a run's inputs with the defaults filled in, or raises BadInput."""
@@ -40,61 +36,62 @@ class CheckedPlan:
 
     def fixed_args(self, step: str, inputs: Mapping[str, Any]) -> dict[str, Any] | None:
         """Returns a step's arguments if bound inputs alone settle them."""
-        if step in self._reading_results:
+        written = self.program.steps[step].args
+        if any(path[0] != "inputs" for path in paths_in(written)):
             return None
         try:
-            args: dict[str, Any] = render(self.program.steps[step].args, {"inputs": inputs})
+            args: dict[str, Any] = render(written, {"inputs": inputs})
         except ExpressionError:
             return None
         return args
 
     def waves(self) -> list[list[str]]:
         """The steps by depth, as they would be released if all took equally long."""
-        return graph.waves({step: spec.needs for step, spec in self.program.steps.items()})
+        steps = self.program.steps
+        return graph.waves({step: [need for need in spec.needs if need in steps] for step, spec in steps.items()})
 
 
-def check_plan(source: str | os.PathLike[str] | Mapping[str, Any], tools: Mapping[str, ToolSchema]) -> CheckedPlan:
-    """Reads a plan from a file or a dict. Raises BadInput with every mistake in it, in the order of their lines."""
+def check_plan(source: PlanSource, tools: Mapping[str, ToolSchema]) -> CheckedPlan:
+    """Reads a plan from a file, a dict or a `Plan`, or takes a planner's name.
+
+    Raises BadInput with every mistake, file by file in the order of their lines.
+    """
+    source, reader = as_data(source), PlanReader(tools)
     if isinstance(source, Mapping):
-        document, name = Document.of(source, "plan"), "plan"
+        document, name, place = Document.of(source, "plan"), "plan", Place()
     elif isinstance(source, str | os.PathLike):
-        document, name = read_document(Path(source)), Path(source).stem
+        path = Path(source)
+        if not reader.exists(path) and reader.is_planner(str(path)):
+            return _checked(reader.planner(str(path)), reader)
+        document, name, place = read_document(path), path.stem, Place(path.parent, (path,))
     else:
-        raise BadInput(f"a plan must be a path or a dict, not a {type(source).__name__}.")
-    plan, report = document.data, Report(document)
-
-    report.unknown_keys(plan, _KEYS, (), "the plan")
-    texts = {key: report.text(plan[key], (key,), f'"{key}"') for key in ("name", "description") if plan.get(key)}
-    inputs = declare_inputs(plan.get("inputs"), report)
-    sources = {key: Source(each.shape, f'input "{key}" has') for key, each in inputs.items()}
-    written = _written_steps(plan.get("steps"), report)
-    reader = StepReader(written, sources, tools, report)
-    steps = {step: reader.read(step) for step in written}
-    reader.references.check(plan.get("output"), ("output",), "the output")
-    _report_cycles(steps, report)
+        raise BadInput(f"a plan must be a path, a dict or a Plan, not a {type(source).__name__}.")
+    report = Report(document)
+    lowered = reader.plan(document.data, name, report, place)
     report.raise_any()
-
-    program = Program(texts.get("name") or name, {key: step.spec() for key, step in steps.items()}, plan.get("output"))
-    return CheckedPlan(program, inputs, frozenset(key for key, step in steps.items() if step.reads_results))
+    return _checked(lowered, reader)
 
 
-def _written_steps(value: Any, report: Report) -> dict[str, Any]:
-    if value is None or value == {}:
-        report.add(("steps",), 'the plan has no steps. Add them under "steps", as in {first: {tool: …}}.')
-    written = report.mapping(value, ("steps",), '"steps"', "{first: {tool: …}}")
-    if len(written) > MAX_STEPS:
-        report.add(("steps",), f"the plan has {len(written):,} steps, more than the limit of {MAX_STEPS:,}.")
-        report.raise_any()
-    return written
+def planner_plan(name: str, tools: Mapping[str, ToolSchema]) -> CheckedPlan:
+    """The plan of a run whose steps all come from a planner. Its inputs are the planner's parameters."""
+    reader = PlanReader(tools)
+    return _checked(reader.planner(name), reader)
 
 
-def _report_cycles(steps: Mapping[str, Step], report: Report) -> None:
-    for cycle in graph.cycles({key: step.needs for key, step in steps.items()}):
-        first = steps[cycle[0]]
-        if len(cycle) == 1:
-            report.add(first.needs[first.id], f"{first} needs itself, which is a cycle. Name another step here.")
-            continue
-        shown = cycle if len(cycle) <= _LONGEST_CYCLE_SHOWN else [*cycle[: _LONGEST_CYCLE_SHOWN - 2], "…", cycle[-1]]
-        chain = " → ".join([*shown, first.id])
-        advice = 'Each needs the next; remove one reference or "after".'
-        report.add(first.needs[cycle[1]], f"{first} is in a cycle: {chain}. {advice}")
+def check_fragment(
+    steps: Mapping[str, Any] | Built, tools: Mapping[str, ToolSchema], *, planner: str, earlier: Mapping[str, StepSpec]
+) -> CheckedPlan:
+    """Checks the steps that a planner returns, which may read its parameters as `inputs`, and the `earlier` steps."""
+    plan = steps.to_dict() if isinstance(steps, Built) else as_data({"steps": steps})
+    document = Document.of(plan, f'planner "{planner}"')
+    reader, report = PlanReader(tools), Report(document)
+    for key in ("output", "deadline"):
+        if key in plan:
+            report.add((key,), f'a Plan that a planner returns only adds steps, so it cannot set "{key}".')
+    lowered = reader.body(document.data, planner, reader.planner(planner).inputs, earlier, report, Place())
+    report.raise_any()
+    return _checked(lowered, reader)
+
+
+def _checked(lowered: Lowered, reader: PlanReader) -> CheckedPlan:
+    return CheckedPlan(lowered.program, reader.plans, reader.files, lowered.inputs)

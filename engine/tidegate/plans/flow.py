@@ -20,7 +20,8 @@ class Misfit:
 class Flow:
     """Remembers each pair that it has compared, which also ends the descent into recursive types."""
 
-    def __init__(self) -> None:
+    def __init__(self, *, keep_python_types: bool) -> None:
+        self._keep_python_types = keep_python_types
         self._known: dict[tuple[Option, Option], Misfit | None] = {}
 
     def misfit(self, source: Shape, target: Shape) -> Misfit | None:
@@ -45,7 +46,7 @@ class Flow:
         return self._known[source, target]
 
     def _compare(self, source: Option, target: Option) -> Misfit | None:
-        if source.mark and source.mark != target.mark:
+        if self._keep_python_types and source.mark and source.mark != target.mark:
             return Misfit((), source.mark, target.mark or str(Shape((target,))), changes=True)
         if source.types == ["object"]:
             for name in target.required:

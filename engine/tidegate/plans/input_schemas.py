@@ -59,7 +59,7 @@ def _as_typed(schema: dict[str, Any], path: Where, report: Report) -> dict[str, 
     if isinstance(schema.get("type"), list):
         copy["type"] = ["null" if kind is None else kind for kind in schema["type"]]
     if schema.get("type") == "string" and isinstance(schema.get("enum"), list):
-        typed = report.document.typed_text
+        typed = report.typed_text
         copy["enum"] = [typed((*path, "enum", index)) or choice for index, choice in enumerate(schema["enum"])]
     return copy
 

@@ -3,6 +3,7 @@
 import json
 import re
 from collections.abc import Mapping, Sequence
+from functools import lru_cache
 from itertools import islice
 from typing import Any
 
@@ -10,6 +11,7 @@ import msgspec
 from jsonschema.exceptions import best_match
 from referencing.exceptions import Unresolvable
 
+from tidegate.kernel.program import Program
 from tidegate.plans.schemas import Shape
 from tidegate.plans.validation import complaint, show, validator_for
 from tidegate_policies.limits import MAX_VALUE_BYTES
@@ -17,6 +19,7 @@ from tidegate_policies.problems import BadInput, suggest
 from tidegate_policies.values import field_name, plain_problem
 
 _MOST_MISTAKES = 20  # for one input, which may be a long list that is wrong throughout
+_OPTIONAL = "x-optional"  # marks a planner's parameter whose default only its code can give
 
 
 class Input:
@@ -24,6 +27,7 @@ class Input:
         self.name = name
         self.schema = schema
         self.shape = Shape.of(schema)
+        self.is_required = "default" not in schema and not schema.get(_OPTIONAL)
         self._validator = validator_for(schema)
 
     def mistakes(self, value: Any) -> list[str]:
@@ -33,6 +37,8 @@ class Input:
             errors = [best_match([error]) for error in islice(self._validator.iter_errors(value), _MOST_MISTAKES)]
         except (RecursionError, Unresolvable):
             return [f"{self._subject(())} cannot be checked: a $ref in its schema leads nowhere, or in a circle."]
+        except re.error:  # pydantic's patterns have forms that Python's lack; the worker applies those
+            return []
         return [f"{self._subject(error.absolute_path)} {complaint(error)}" for error in errors]
 
     def read(self, text: str) -> Any:
@@ -59,6 +65,37 @@ class Input:
         return f'input "{field_name((self.name, *path)) if path else self.name}"'
 
 
+def planner_inputs(parameters: dict[str, Any]) -> dict[str, Input]:
+    """Splits the schema of a planner's parameters into one that stands alone for each."""
+    shared = {"$defs": parameters["$defs"]} if "$defs" in parameters else {}
+    inputs = {}
+    for name, written in parameters.get("properties", {}).items():
+        schema = written | shared
+        if name not in parameters.get("required", ()):
+            schema[_OPTIONAL] = True
+            # A schema shows a secret masked, and Python lets a default be of the wrong type.
+            if "default" in schema and (
+                _is_masked(schema["default"]) or Input(name, schema).mistakes(schema["default"])
+            ):
+                del schema["default"]
+        inputs[name] = Input(name, schema)
+    return inputs
+
+
+def _is_masked(value: Any) -> bool:
+    return "**********" in json.dumps(value)
+
+
+def bind_child(program: Program, given: Mapping[str, Any]) -> dict[str, Any]:
+    """Returns a child run's inputs with the defaults filled in, or raises BadInput."""
+    return bind_inputs(_declared(msgspec.json.encode(program.inputs)), given)
+
+
+@lru_cache(maxsize=256)
+def _declared(schemas: bytes) -> dict[str, Input]:
+    return {name: Input(name, schema) for name, schema in msgspec.json.decode(schemas).items()}
+
+
 def bind_inputs(declared: Mapping[str, Input], given: Mapping[str, Any]) -> dict[str, Any]:
     if not isinstance(given, Mapping):
         raise BadInput(f"inputs must be a mapping of names to values, not a {type(given).__name__}.")
@@ -70,7 +107,7 @@ def bind_inputs(declared: Mapping[str, Input], given: Mapping[str, Any]) -> dict
             problems += each.mistakes(given[name])
         elif "default" in each.schema:
             bound[name] = each.schema["default"]
-        else:
+        elif each.is_required:
             meaning = f" ({each.schema['description']})" if "description" in each.schema else ""
             problems.append(f'input "{name}"{meaning} is missing. Give {each.shape}.')
     if problems:

@@ -1,9 +1,11 @@
 """Answers questions about JSON Schemas: which types a position allows, and which fields it has."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, Protocol
 from urllib.parse import unquote
+
+from tidegate.kernel.program import Declaration
 
 _WORDS = {
     "string": "a string",
@@ -29,6 +31,10 @@ class ToolSchema(Protocol):
     @property
     def returns(self) -> dict[str, Any]:
         """The JSON Schema of the result, or {} for an untyped tool."""
+
+    @property
+    def declaration(self) -> Declaration:
+        """Read for the tool's impact, and for whether it is a planner."""
 
 
 def json_type(value: object) -> str:
@@ -110,6 +116,20 @@ class Shape:
     def of(cls, schema: dict[str, Any]) -> "Shape":
         return _Root(schema).shape(schema)
 
+    @classmethod
+    def list_of(cls, items: "Shape") -> "Shape":
+        schema: dict[str, Any] = {"type": "array"}
+        root = _Root(schema)
+        schema["items"] = root.stand_in(items)
+        return root.shape(schema)
+
+    @classmethod
+    def record(cls, fields: Mapping[str, "Shape"], required: list[str]) -> "Shape":
+        schema: dict[str, Any] = {"type": "object", "required": required}
+        root = _Root(schema)
+        schema["properties"] = {name: root.stand_in(shape) for name, shape in fields.items()}
+        return root.shape(schema)
+
     @property
     def fields(self) -> set[str]:
         return {name for option in self.options for name in option.fields}
@@ -120,6 +140,11 @@ class Shape:
     def child(self, part: str | int) -> "Shape":
         return Shape(tuple(dict.fromkeys(found for option in self.options for found in option.child(part).options)))
 
+    def items(self) -> "Shape":
+        """Everything that any item of a list may be."""
+        fixed = max((len(option.schema.get("prefixItems", ())) for option in self.options), default=0)
+        return Shape(tuple(dict.fromkeys(found for index in range(fixed + 1) for found in self.child(index).options)))
+
     def __str__(self) -> str:
         words = (type_words(name) for option in self.options for name in option.types or ["any value"])
         return " or ".join(dict.fromkeys(words)) or "nothing"
@@ -129,6 +154,12 @@ class _Root:
     def __init__(self, schema: dict[str, Any]) -> None:
         self._schema = schema
         self._shapes: dict[int, Shape] = {}  # by the id of a part of `_schema`, which keeps that part alive
+
+    def stand_in(self, shape: Shape) -> dict[str, Any]:
+        """Returns a schema that stands for a shape from another root, whose own `$ref`s still hold."""
+        schema: dict[str, Any] = {}
+        self._shapes[id(schema)] = shape
+        return schema
 
     def shape(self, schema: Any) -> Shape:
         if id(schema) not in self._shapes:

@@ -7,16 +7,22 @@ from tidegate.errors import BadInput, Fail, Refused, Retry, RunFailed, RunNotFou
 
 if TYPE_CHECKING:
     from tidegate.app import App
+    from tidegate.planners import Answer, History
+    from tidegate.plans.builder import Plan
+    from tidegate.remote import connect
     from tidegate.runs import Run
     from tidegate.tools import Absent, Context, Done, Tool
 
 __all__ = [
     "Absent",
+    "Answer",
     "App",
     "BadInput",
     "Context",
     "Done",
     "Fail",
+    "History",
+    "Plan",
     "Refused",
     "Retry",
     "Run",
@@ -26,10 +32,18 @@ __all__ = [
     "TooEarly",
     "Tool",
     "Unavailable",
+    "connect",
 ]
 
 # Imported on first use, so that the command line starts without Redis's client or pydantic.
-_MODULES = {"App": "app", "Run": "runs", "Absent": "tools", "Context": "tools", "Done": "tools", "Tool": "tools"}
+_MODULES = {
+    "App": "app",
+    "Run": "runs",
+    "Plan": "plans.builder",
+    "connect": "remote",
+    **dict.fromkeys(("Absent", "Context", "Done", "Tool"), "tools"),
+    **dict.fromkeys(("Answer", "History"), "planners"),
+}
 
 
 def __getattr__(name: str) -> Any:

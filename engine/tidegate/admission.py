@@ -1,61 +1,109 @@
-"""Turns a written plan into a run's start entry, if the run's authority can cover it."""
+"""Admits what a proposer offers, be it a written plan or a planner's next steps, if the authority can cover it."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
-from typing import Any
+from typing import TYPE_CHECKING, Any, Protocol, TypeAlias
 
 from tidegate.errors import BadInput, Refused
 from tidegate.kernel.entries import Grant, Start, encode
-from tidegate.plans.checked import CheckedPlan
-from tidegate.tools import Tool
+from tidegate.kernel.program import Declaration, Program
 from tidegate_policies.gate import Authority, Deny, Gate
 from tidegate_policies.impact import IMPACTS, Impact
 from tidegate_policies.problems import suggest
 
-PlanSource = str | os.PathLike[str] | Mapping[str, Any]
+if TYPE_CHECKING:
+    from tidegate.planners import Planner
+    from tidegate.plans.builder import Plan
+    from tidegate.plans.checked import CheckedPlan
+
+PlanSource: TypeAlias = "str | os.PathLike[str] | Mapping[str, Any] | Plan | Planner[..., Any]"
 MAX_NAME = 200
 MAX_LABELS = 64
 
 
-def check_text(what: str, text: object) -> str:
-    if not isinstance(text, str) or not 0 < len(text) <= MAX_NAME or not text.isprintable():
-        raise BadInput(f"{what} must be text of 1 to {MAX_NAME} printable characters.")
+class KnownTool(Protocol):
+    """A tool, or what a worker has published of one."""
+
+    @property
+    def parameters(self) -> dict[str, Any]: ...
+
+    @property
+    def returns(self) -> dict[str, Any]: ...
+
+    @property
+    def declaration(self) -> Declaration: ...
+
+    def foresee(self, args: bytes) -> Impact | None: ...
+
+
+def check_text(what: str, text: object, longest: int = MAX_NAME) -> str:
+    if not isinstance(text, str) or not 0 < len(text) <= longest or not text.isprintable():
+        raise BadInput(f"{what} must be text of 1 to {longest} printable characters.")
     return text
+
+
+def check_labels(labels: Mapping[str, str] | None) -> dict[str, str]:
+    if len(labels or {}) > MAX_LABELS:
+        raise BadInput(f"a run may have at most {MAX_LABELS} labels.")
+    return {check_text("a label's name", k): check_text(f'the label "{k}"', v) for k, v in (labels or {}).items()}
 
 
 def grant_of(principal: str, intent: str, labels: Mapping[str, str] | None) -> Grant:
     if intent not in IMPACTS:
         raise BadInput(f"{intent!r} is not an intent.{suggest(str(intent), IMPACTS)}")
-    if len(labels or {}) > MAX_LABELS:
-        raise BadInput(f"a run may have at most {MAX_LABELS} labels.")
-    checked = {check_text("a label's name", k): check_text(f'the label "{k}"', v) for k, v in (labels or {}).items()}
-    return Grant(check_text("the principal", principal), intent, checked)
+    return Grant(check_text("the principal", principal), intent, check_labels(labels))
 
 
 def admit(
-    plan: CheckedPlan, inputs: dict[str, Any], grant: Grant, tools: Mapping[str, Tool[..., Any]], gate: Gate
+    plan: "CheckedPlan", inputs: dict[str, Any], grant: Grant, tools: Mapping[str, KnownTool], gate: Gate
 ) -> Start:
     """Raises `Refused`, with what the plan would need, if the gate is sure to refuse a step for scope or intent."""
     authority = Authority(grant.principal, grant.intent, grant.labels)
-    steps: dict[tuple[str, Impact | None], list[str]] = {}
-    for name, spec in plan.program.steps.items():
-        tool = tools[spec.tool]
-        impact = tool.declaration.impact or _foreseen(tool, plan.fixed_args(name, inputs))
-        steps.setdefault((spec.tool, impact), []).append(name)
+    programs = (plan.program, *plan.plans.values())
+    places: dict[tuple[str, Impact | None], list[str]] = {}
+    for place, name, impact in _calls(plan, inputs, tools):
+        places.setdefault((name, impact), []).append(place)
     reasons = [
-        f'  step "{names[0]}"{f" and {len(names) - 1} more" if names[1:] else ""}: {verdict.reason}'
-        for (tool_name, impact), names in steps.items()
-        if isinstance(verdict := gate.covers(authority, tool_name, impact), Deny)
+        f"  {found[0]}{f' and {len(found) - 1} more' if found[1:] else ''}: {verdict.reason}"
+        for (name, impact), found in places.items()
+        if isinstance(verdict := gate.covers(authority, name, impact), Deny)
     ]
+    principals = gate.principals
+    if principals is not None:
+        reasons = reasons or list(_unknown_people(programs, grant.principal, principals))
     if reasons:
         raise Refused("\n".join([f'the plan "{plan.program.name}" is refused, and nothing was run:', *reasons]))
-    return Start(plan.program, inputs, grant, {name: tools[name].declaration for name, _ in steps})
+    declared = {name: tools[name].declaration for program in programs for name in program.tools()}
+    asks = any(each.planner or any(spec.approval for spec in each.steps.values()) for each in programs)
+    return Start(plan.program, inputs, grant, declared, dict(plan.plans), principals if asks else None)
 
 
-def _foreseen(tool: Tool[..., Any], args: dict[str, Any] | None) -> Impact | None:
-    if args is not None:
-        # What cannot be judged now is judged by the gate, which closes on the same error.
-        with suppress(Exception):
-            return tool.impact_of(tool.signature.bind(encode(args)).kwargs)
-    return None
+def _calls(
+    plan: "CheckedPlan", inputs: dict[str, Any], tools: Mapping[str, KnownTool]
+) -> Iterator[tuple[str, str, Impact | None]]:
+    for program in (plan.program, *plan.plans.values()):
+        within = "" if program is plan.program else f' of "{program.name}"'
+        if program.planner:
+            yield f'the planner "{program.planner}"', program.planner, "observe"
+        for name, spec in program.steps.items():
+            if spec.undo:
+                yield f'the undo of step "{name}"{within}', spec.undo.tool, tools[spec.undo.tool].declaration.impact
+            if not spec.tool:
+                continue
+            tool = tools[spec.tool]
+            impact = tool.declaration.impact
+            if impact is None and not within and (args := plan.fixed_args(name, inputs)) is not None:
+                # What cannot be judged now is judged by the gate, which closes on the same error.
+                with suppress(Exception):
+                    impact = tool.foresee(encode(args))
+            yield f'step "{name}"{within}', spec.tool, impact
+
+
+def _unknown_people(programs: tuple[Program, ...], submitter: str, principals: tuple[str, ...]) -> Iterator[str]:
+    if submitter not in principals:
+        yield f'  it needs a principal that the policy knows, but the run has "{submitter}"'
+    for program in programs:
+        for name, spec in program.steps.items():
+            if spec.approval is not None and not (set(spec.by or principals) & set(principals)) - {submitter}:
+                yield f'  step "{name}": needs an approver whom the policy knows, and who is not the submitter'

@@ -3,21 +3,21 @@
 import os
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
-from typing import Any, ParamSpec, TypeVar
+from typing import Any, ParamSpec, TypeVar, overload
 
-from tidegate import client
-from tidegate.admission import PlanSource, admit, grant_of
+from tidegate.client import Client
 from tidegate.errors import BadInput
+from tidegate.kernel.entries import Start
+from tidegate.kernel.seals import RunRef
 from tidegate.link import Link
 from tidegate.local.origin import calling_module, origin_of, remember
 from tidegate.local.stack import DEFAULT_CONCURRENCY, Stack
-from tidegate.plans.checked import CheckedPlan
-from tidegate.plans.library import PlanLibrary
+from tidegate.planners import Planner
 from tidegate.runs import Run
 from tidegate.settings import Settings
-from tidegate.tools import Tool, check_name
+from tidegate.tools import Tool, check_name, plain_function
 from tidegate_policies.gate import Gate
 from tidegate_policies.impact import Impact
 from tidegate_policies.policy import load_policy
@@ -26,14 +26,13 @@ P = ParamSpec("P")
 R = TypeVar("R")
 
 
-class App:
+class App(Client):
     def __init__(self, name: str, policy: str | os.PathLike[str] | None = None) -> None:
         """A relative `policy` is looked for beside the file that makes the app, and then in the working directory."""
         self.name = check_name("an app", name)
         self.tools: dict[str, Tool[..., Any]] = {}
         self._modules = [calling_module()]
         self._policy = None if policy is None else _find(Path(policy), self._modules[0].get("__file__"))
-        self._plans = PlanLibrary(self.tools)
         self._link: Link | None = None
         self._remembered: Link | None = None
         self._pinned: list[Link] = []
@@ -48,10 +47,14 @@ class App:
         timeout: str = "10m",
         attempts: int = 3,
         backoff: str = "1s",
+        rate: str | None = None,
+        concurrency: int | None = None,
+        per: str | None = None,
     ) -> Callable[[Callable[P, R]], Tool[P, R]]:
-        """Declares a typed function, sync or async, as a tool."""
+        """Declares a typed function, sync or async, or a Celery task's function, as a tool."""
 
         def register(function: Callable[P, R]) -> Tool[P, R]:
+            function = plain_function(function)
             tool = Tool(
                 function,
                 name=name or getattr(function, "__name__", ""),
@@ -61,15 +64,40 @@ class App:
                 timeout=timeout,
                 attempts=attempts,
                 backoff=backoff,
+                rate=rate,
+                concurrency=concurrency,
+                per=per,
             )
-            if tool.name in self.tools:
-                raise BadInput(f'the app "{self.name}" already has a tool "{tool.name}". Give this one name="…".')
-            self.tools[tool.name] = tool
-            if (module := calling_module()) is not self._modules[-1]:
-                self._modules.append(module)
+            self._add(tool)
             return tool
 
         return register
+
+    @overload
+    def planner(self, function: Callable[P, R], /) -> Planner[P, R]: ...
+
+    @overload
+    def planner(
+        self, *, name: str | None = None, queue: str = "default", timeout: str = "10m"
+    ) -> Callable[[Callable[P, R]], Planner[P, R]]: ...
+
+    def planner(
+        self, function: Any = None, *, name: str | None = None, queue: str = "default", timeout: str = "10m"
+    ) -> Any:
+        """Declares a function that sees a run's `History`, and returns more steps or an `Answer`."""
+        if function is None:
+            return partial(self.planner, name=name, queue=queue, timeout=timeout)
+        defaults: dict[str, Any] = {"impact": "observe", "idempotent": False, "attempts": 3, "backoff": "1s"}
+        planner = Planner(function, name=name or function.__name__, queue=queue, timeout=timeout, **defaults)
+        self._add(planner)
+        return planner
+
+    def _add(self, tool: Tool[..., Any]) -> None:
+        if tool.name in self.tools:
+            raise BadInput(f'the app "{self.name}" already has a tool "{tool.name}". Give this one name="…".')
+        self.tools[tool.name] = tool
+        if (module := calling_module()) is not self._modules[-1]:
+            self._modules.append(module)
 
     @cached_property
     def gate(self) -> Gate:
@@ -92,38 +120,16 @@ class App:
             self._link = Link(settings)
         return self._link
 
-    def check(self, plan: PlanSource) -> CheckedPlan:
-        """Raises `BadInput` with every mistake in a plan."""
-        return self._plans.get(plan)
+    def _offered(self) -> tuple[Mapping[str, Tool[..., Any]], Gate]:
+        return self.tools, self.gate
 
-    def start(
-        self,
-        plan: PlanSource,
-        inputs: Mapping[str, Any] | None = None,
-        *,
-        intent: Impact = "observe",
-        id: str | None = None,
-        principal: str = "local",
-        labels: Mapping[str, str] | None = None,
-    ) -> Run:
-        """Starts a plan, or returns the run that has this id. Once it returns, the run is durable."""
-        checked = self.check(plan)
-        grant = grant_of(principal, intent, labels)
-        start = admit(checked, checked.bind({} if inputs is None else inputs), grant, self.tools, self.gate)
+    def _start(self, run: RunRef, entry: Start) -> Run:
         link = self.link
         if self._remembered is not link:
             self._remembered = link
             with suppress(BadInput):
                 remember(link.settings, self.name, origin_of(self, self._modules))
-        return client.start(link, self.name, id, start)
-
-    def get(self, id: str) -> Run:
-        return client.get(self.link, self.name, id)
-
-    def runs(self, limit: int = 50) -> list[Run]:
-        """Returns the newest runs first."""
-        link = self.link
-        return [Run(link, listed.run) for listed in client.newest(link, self.name, limit)]
+        return super()._start(run, entry)
 
     @contextmanager
     def local(self, workers: int = 2, concurrency: int = DEFAULT_CONCURRENCY) -> Iterator[Stack]:

@@ -1,35 +1,122 @@
-"""Starts and finds runs. None of it needs the tools' code."""
+"""Starts and finds runs: all that an app and a thin client have in common. None of it needs the tools' code."""
 
+import asyncio
 import secrets
-from contextlib import suppress
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from datetime import UTC, datetime, timedelta
+from functools import cached_property
+from itertools import islice
+from typing import TYPE_CHECKING, Any, TypedDict, Unpack, get_args
 
-from tidegate.admission import check_text
-from tidegate.errors import BadInput, RunNotFound, Unavailable
-from tidegate.kernel.entries import Start
+from tidegate.admission import KnownTool, PlanSource, admit, check_labels, check_text, grant_of
+from tidegate.errors import BadInput, RunNotFound
+from tidegate.kernel.entries import RunStatus, Start
 from tidegate.kernel.seals import RunRef
 from tidegate.kernel.state import request_of
-from tidegate.ledger.catalog import Listed
-from tidegate.ledger.store import Mark
+from tidegate.ledger.catalog import Listed, Query
 from tidegate.link import Link
 from tidegate.runs import Run
+from tidegate_policies.gate import Gate
+from tidegate_policies.impact import Impact
+from tidegate_policies.problems import suggest
+
+if TYPE_CHECKING:
+    from tidegate.plans.checked import CheckedPlan
+    from tidegate.plans.library import PlanLibrary
+
+_LONGEST_CHILD_ID = 4000
+_EPOCH = datetime.fromtimestamp(0, UTC)
 
 
-def start(link: Link, app: str, run_id: str | None, entry: Start) -> Run:
-    run = RunRef(app, secrets.token_hex(8) if run_id is None else check_text("a run's id", run_id))
-    node = link.node
-    node.require_role("submit")
-    node.require_room()
-    page = node.ledger.commit(run, Mark(), entry, node.signer.seal(run, entry))
-    if page.position < 0:
-        _require_same(link, run, entry)
-    # The run is accepted, so the continuation service will release its first wave if this cannot.
-    with suppress(Unavailable):
-        node.coordinator.advance(run, page=page)
-    return Run(link, run)
+class StartOptions(TypedDict, total=False):
+    intent: Impact
+    id: str | None
+    principal: str
+    labels: Mapping[str, str] | None
+
+
+class Filters(TypedDict, total=False):
+    status: RunStatus | None
+    labels: Mapping[str, str] | None
+    since: datetime | None
+    until: datetime | None
+    after: str | None
+    limit: int
+
+
+class Client(ABC):
+    name: str
+
+    @property
+    @abstractmethod
+    def link(self) -> Link: ...
+
+    @abstractmethod
+    def _offered(self) -> tuple[Mapping[str, KnownTool], Gate]:
+        """The tools that plans may call, and the gate as far as it can be applied here."""
+
+    @cached_property
+    def _library(self) -> "PlanLibrary":
+        # The checker is slow to import, and a worker seldom needs it.
+        from tidegate.plans.library import PlanLibrary
+
+        return PlanLibrary(self._offered()[0])
+
+    def check(self, plan: PlanSource) -> "CheckedPlan":
+        """Raises `BadInput` with every mistake in a plan."""
+        self._offered()
+        return self._library.get(plan.name if hasattr(plan, "declaration") else plan)  # type: ignore[union-attr,arg-type]
+
+    def start(
+        self,
+        plan: PlanSource,
+        inputs: Mapping[str, Any] | None = None,
+        *,
+        intent: Impact = "observe",
+        id: str | None = None,
+        principal: str = "local",
+        labels: Mapping[str, str] | None = None,
+    ) -> Run:
+        """Starts a plan or a planner, or returns the run that has this id. Once it returns, the run is durable."""
+        checked = self.check(plan)
+        grant = grant_of(principal, intent, labels)
+        entry = admit(checked, checked.bind({} if inputs is None else inputs), grant, *self._offered())
+        return self._start(
+            RunRef(self.name, secrets.token_hex(8) if id is None else check_text("a run's id", id)), entry
+        )
+
+    def get(self, id: str) -> Run:
+        return get(self.link, self.name, id)
+
+    def runs(self, **filters: Unpack[Filters]) -> list[Run]:
+        """Returns up to `limit` runs (50), the newest first. For the next page, give the last one's id as `after`."""
+        link = self.link
+        return [Run(link, listed.run) for listed in newest(link, self.name, **filters)]
+
+    async def start_async(
+        self, plan: PlanSource, inputs: Mapping[str, Any] | None = None, **options: Unpack[StartOptions]
+    ) -> Run:
+        return await asyncio.to_thread(self.start, plan, inputs, **options)
+
+    async def get_async(self, id: str) -> Run:
+        return await asyncio.to_thread(self.get, id)
+
+    async def runs_async(self, **filters: Unpack[Filters]) -> list[Run]:
+        return await asyncio.to_thread(self.runs, **filters)
+
+    def _start(self, run: RunRef, entry: Start) -> Run:
+        link = self.link
+        node = link.node
+        node.require_role("submit")
+        node.require_room()
+        if not node.coordinator.start(run, entry):
+            _require_same(link, run, entry)
+        return Run(link, run)
 
 
 def get(link: Link, app: str | None, run_id: str) -> Run:
-    found = link.node.catalog.find(check_text("a run's id", run_id), app)
+    found = link.node.catalog.find(check_text("a run's id", run_id, _LONGEST_CHILD_ID), app)
     if not found:
         raise RunNotFound(f'no run has the id "{run_id}". `tidegate runs` lists those that exist.')
     if len(found) > 1:
@@ -38,19 +125,49 @@ def get(link: Link, app: str | None, run_id: str) -> Run:
     return Run(link, found[0])
 
 
-def newest(link: Link, app: str | None, limit: int) -> list[Listed]:
+def newest(
+    link: Link,
+    app: str | None,
+    *,
+    status: str | None = None,
+    labels: Mapping[str, str] | None = None,
+    since: datetime | None = None,
+    until: datetime | None = None,
+    after: str | None = None,
+    limit: int = 50,
+) -> list[Listed]:
     if limit < 1:
         raise BadInput("the limit must be at least 1.")
-    return link.node.catalog.newest(app, limit)
+    if status is not None and status not in get_args(RunStatus):
+        raise BadInput(f'"{status}" is not a run\'s status.{suggest(status, get_args(RunStatus))}')
+    catalog = link.node.catalog
+    ends = [] if until is None else [(_microseconds(until), RunRef("", ""))]
+    if after is not None:
+        last = get(link, app, after).ref
+        if (started_us := catalog.started_us(last)) is None:
+            raise RunNotFound(f'the run "{after}" was pruned, so no page follows it.')
+        ends.append((started_us, last))
+    since_us = 0 if since is None else _microseconds(since)
+    query = Query(app, status, check_labels(labels), since_us, min(ends, default=None))
+    return list(islice(catalog.newest(query, page_size=limit // 8 + 4), limit))
+
+
+def _microseconds(moment: datetime) -> int:
+    if moment.tzinfo is None:
+        raise BadInput(f"{moment.isoformat()} has no time zone. Give one, such as Z for UTC.")
+    return (moment - _EPOCH) // timedelta(microseconds=1)
 
 
 def _require_same(link: Link, run: RunRef, entry: Start) -> None:
     with link.node.replicas.hold(run) as replica:
         replica.catch_up()
-        if replica.state.started_ms is None:
+        if replica.state.started_ms is not None:
+            stored = request_of(replica.state.start)
+        elif tombstone := link.node.catalog.tombstone(run):
+            stored = tombstone.request
+        else:
             raise BadInput(f'the run "{run.id}" exists, but cannot be verified here: {replica.state.stalled}')
-        stored, asked = request_of(replica.state.start), request_of(entry)
-    if differing := [part for part in asked if asked[part] != stored[part]]:
+    if differing := [part for part, asked in request_of(entry).items() if asked != stored.get(part)]:
         raise BadInput(
             f'the run "{run.id}" already exists, with different {" and ".join(differing)}. '
             "One id names one run: choose another id."

@@ -66,14 +66,22 @@ def export_lines(run: RunRef, lines: Iterable[tuple[int, bytes]]) -> Iterator[st
         yield encode(msgspec.structs.replace(row, malformed=line)).decode() + "\n"
 
 
-def verdict_on(state: RunState, *, whole: bool = True) -> Verification:
+def verdict_on(state: RunState, whole: bool) -> Verification:
     fault = min(state.faults, key=lambda fault: fault.position, default=None)
     finished = whole and fault is None and state.end is not None
-    return Verification(*state.run, state.seen, state.frontier, state.status, finished, fault)
+    status = None if state.started_ms is None else state.status
+    return Verification(
+        state.run.app or None, state.run.id or None, state.seen, state.frontier, status, finished, fault
+    )
 
 
 def verify_export(lines: Iterable[str], trust: Trust) -> Verification:
-    state = None
+    return verdict_on(*fold_export(lines, trust))
+
+
+def fold_export(lines: Iterable[str], trust: Trust) -> tuple[RunState, bool]:
+    """Verifies up to the first bad entry. Returns the state, and whether the export had all that it says it has."""
+    state = RunState(RunRef("", ""))
     expected = 0
     for position, text in enumerate(line for line in lines if line.strip()):
         try:
@@ -81,24 +89,22 @@ def verify_export(lines: Iterable[str], trust: Trust) -> Verification:
             line = row.line
         except (ValueError, RecursionError):
             return _broken(state, position, "it is not a line of an export; was the file cut short?")
+        if not position:
+            state, expected = RunState(RunRef(row.app, row.run)), row.of
         if row.format != FORMAT:
             return _broken(state, position, f"it has the format {row.format}, which this release cannot read")
-        state = state or RunState(RunRef(row.app, row.run))
-        expected = expected or row.of
         if (row.app, row.run) != state.run:
             return _broken(state, position, "it belongs to another run")
         if row.position != position or row.of != expected or position >= expected:
             return _broken(state, position, "it is out of place: an entry was removed, added or moved")
         fold(state, line, trust)
         if state.faults:
-            return verdict_on(state)
+            return state, False
         if state.frontier != row.frontier:
             return _broken(state, position, "it was edited: it does not give the frontier that it records")
-    return verdict_on(state, whole=state.seen == expected) if state else _broken(None, 0, "the file is empty")
+    return (state, state.seen == expected) if state.seen else _broken(state, 0, "the file is empty")
 
 
-def _broken(state: RunState | None, position: int, reason: str) -> Verification:
-    if state is None:
-        return Verification(None, None, 0, "", None, False, Fault(position, reason))
+def _broken(state: RunState, position: int, reason: str) -> tuple[RunState, bool]:
     state.faults.append(Fault(position, reason))
-    return verdict_on(state)
+    return state, False

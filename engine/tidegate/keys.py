@@ -87,8 +87,10 @@ class Signer:
 
     def seal(self, run: RunRef, entry: Entry) -> bytes:
         """Returns the entry's line, but for the time that Redis puts in front."""
+        return self.sign(run, encode(entry))
+
+    def sign(self, run: RunRef, body: bytes) -> bytes:
         key, secret, key_id = self._pair
-        body = encode(entry)
         digest = digest_of(run, body)
         signature = b64encode(crypto_sign(digest, secret)[:64])
         self.keyring.vouch(key.public, digest, signature)

@@ -1,31 +1,35 @@
-"""Describes a run for people: the document behind `show`, and notices of what it is waiting for."""
+"""Describes a run for people: the document behind `show`."""
 
-import shlex
-from datetime import UTC, datetime
+from collections.abc import Iterator
 from typing import Any
 
 import msgspec
 
+from tidegate.kernel.entries import Approval, Resolution, RunStatus
 from tidegate.kernel.recovery import describe
-from tidegate.kernel.state import RunState
+from tidegate.kernel.state import RunState, item_name
 from tidegate.kernel.steps import Attempt, Step
-from tidegate.node import Node
-
-_LISTED = 10
+from tidegate.kernel.words import approval_ends_ms, approvers, asked_digest, instant
 
 
-def instant(at_ms: int) -> str:
-    return datetime.fromtimestamp(at_ms / 1000, UTC).isoformat(timespec="milliseconds").replace("+00:00", "Z")
+def run_status(state: RunState) -> RunStatus:
+    return "waiting" if state.stalled and not state.end else state.status
 
 
-def status_of(state: RunState, step: Step) -> str:
-    if step.final:
-        return step.final
+def status_of(step: Step) -> str:
+    if step.undone or (step.fan and step.final == "succeeded" and any(item.undone for item in step.fan.items)):
+        return "undone"
+    if step.final or step.carried:
+        return step.final or "succeeded"
     if step.in_doubt:
         return "in_doubt"
+    if step.child:
+        return step.child.heard.status if step.child.heard and step.child.heard.status != "cancelled" else "running"
     if step.running:
         return "waiting" if step.running.unknown_key else "running"
-    return "waiting" if step.attempts and not step.offer else "pending"
+    if step.fan:
+        return "running"
+    return "waiting" if step.begun and not step.offer else "pending"
 
 
 def error_of(step: Step) -> str | None:
@@ -35,11 +39,39 @@ def error_of(step: Step) -> str | None:
     return (ended and describe(ended[-1])) or None
 
 
+def wave_of(step: Step) -> int | None:
+    if step.fan and step.fan.items:
+        return wave_of(step.fan.items[0])
+    return step.first.wave if step.first else None
+
+
+def awaited_by(state: RunState, step: Step) -> dict[str, Any] | None:
+    """Says what a step is waiting for, and of an approval exactly what it would cover."""
+    if step.final or step.carried or step.answered:
+        return None
+    if digest := asked_digest(step):
+        assert step.ask or step.began is not None
+        ends_ms = approval_ends_ms(step)
+        return {
+            "for": "approval",
+            "text": step.ask.reason if step.ask else msgspec.json.decode(step.began or b"null"),
+            "args": msgspec.json.decode(step.ask.args) if step.ask else None,
+            "by": approvers(state, step),
+            "expires": ends_ms and instant(ends_ms),
+            "digest": digest,
+        }
+    if step.began is not None and step.spec.signal:
+        return {"for": "signal", "name": step.spec.signal}
+    if step.began is not None and step.spec.sleep:
+        return {"for": "timer", "until": instant(msgspec.json.decode(step.began))}
+    return {"for": "child", "run": step.child.id} if step.child else None
+
+
 def report_of(state: RunState, notices: list[str]) -> dict[str, Any]:
     report = {
         "id": state.run.id,
         "app": state.run.app,
-        "status": "waiting" if state.stalled and not state.end else state.status,
+        "status": run_status(state),
         "output": state.end and msgspec.json.decode(state.end.output),
         "error": state.end.error if state.end else state.failure,
         "residual": state.residual,
@@ -47,39 +79,67 @@ def report_of(state: RunState, notices: list[str]) -> dict[str, Any]:
         "entries": state.seen,
         "waves": state.waves,
         "notices": notices,
-        "steps": {name: _step(state, step) for name, step in state.steps.items()},
+        "steps": dict(_steps(state)),
     }
     if state.started_ms is None:
         return report
+    start = state.start
     return report | {
-        "plan": state.start.program.name,
-        "inputs": state.start.inputs,
-        "principal": state.start.grant.principal,
-        "intent": state.start.grant.intent,
-        "labels": state.start.grant.labels,
+        "plan": start.program.name,
+        "inputs": _copy(start.inputs),
+        "principal": start.grant.principal,
+        "intent": start.grant.intent,
+        "labels": dict(start.grant.labels),
+        "parent": start.parent and start.parent.run,
+        "resumes": state.resumes,
         "started": instant(state.started_ms),
         "ended": state.ended_ms and instant(state.ended_ms),
     }
 
 
+def _copy(value: Any) -> Any:
+    """The caller may change its report, and must not thereby change what this process decides on."""
+    return msgspec.json.decode(msgspec.json.encode(value))
+
+
+def _steps(state: RunState) -> Iterator[tuple[str, dict[str, Any]]]:
+    for step in state.steps.values():
+        if step.is_item:
+            continue
+        yield step.id, _step(state, step)
+        if fan := step.fan:
+            yield from ((item.id, _step(state, item)) for item in fan.items)
+            unbegun = _step(state, Step("", step.spec, step.tool, group=step, final="skipped" if step.final else None))
+            for index in range(len(fan.items), len(fan.values)):
+                yield item_name(step, index), dict(unbegun)
+
+
 def _step(state: RunState, step: Step) -> dict[str, Any]:
+    attempts = [*step.past, *step.attempts]
     receipts = [attempt.receipt for attempt in step.attempts if attempt.receipt]
-    resolution = step.resolution
+    words = [(entry.by, instant(at_ms), entry.says) for entry, at_ms in step.words]
+    resolved = [{"by": by, "as": "done" if w.done else "absent"} for by, _, w in words if isinstance(w, Resolution)]
+    args = step.first.call.args if step.first else step.began if step.child else None
     return {
-        "status": status_of(state, step),
-        "wave": step.first and step.first.wave,
-        "attempts": len(step.attempts),
-        "result": msgspec.json.decode(step.result),
+        "status": status_of(step),
+        "wave": wave_of(step),
+        "attempts": len(attempts),
+        "result": _copy(step.value) if step.fan else msgspec.json.decode(step.result) if step.happened else None,
         "error": error_of(step),
         "traceback": receipts[-1].traceback if receipts else None,
-        "tool": step.spec.tool,
-        "queue": step.tool.queue,
-        "args": step.first and msgspec.json.decode(step.first.call.args),
+        "tool": step.spec.tool or None,
+        "queue": step.tool and step.tool.queue,
+        "args": None if args is None else msgspec.json.decode(args),
         "idempotency_key": step.first and step.first.call.key,
-        "done": step.happened,
-        "possibly_done": bool(step.unsettled),
-        "resolved": resolution and {"by": resolution.by, "as": "done" if resolution.says.done else "absent"},
-        "history": [_attempt(each) for attempt in step.attempts for each in (attempt, *attempt.probes)],
+        "done": step.happened and not step.undone,
+        "possibly_done": step.possibly_done,
+        "child": step.child and step.child.id,
+        "waiting": awaited_by(state, step),
+        "resolved": resolved[-1] if resolved else None,
+        "approvals": [
+            {"by": by, "at": at, "granted": w.granted, "note": w.note} for by, at, w in words if isinstance(w, Approval)
+        ],
+        "history": [_attempt(each) for attempt in attempts for each in (attempt, *attempt.probes)],
     }
 
 
@@ -94,43 +154,3 @@ def _attempt(attempt: Attempt) -> dict[str, Any]:
         "outcome": attempt.ending,
         "error": describe(attempt) or None,
     }
-
-
-def notices_of(state: RunState, node: Node) -> list[str]:
-    """No notice quotes a run's data, so all may be logged."""
-    steps = state.steps.values()
-    notices = [f'THE EFFECT OF STEP "{step.id}" WAS DONE TWICE' for step in steps if step.doubled]
-    notices += [f"{fault}; it was skipped" for fault in state.faults[:_LISTED]]
-    if state.end:
-        return notices
-    if state.stalled:
-        notices.append(f"the run cannot go on from this home: {state.stalled}")
-    if state.unknown_keys:
-        folder = node.settings.home / "keys" / "trusted"
-        notices.append(f"if the key {', '.join(sorted(state.unknown_keys))} is yours, copy its file to {folder}")
-    notices += [text for step in steps if not step.final and (text := _doubt(state, step))][:_LISTED]
-    if state.status == "running":
-        roll = node.fleet.roll()
-        queues = sorted({step.tool.queue for step in steps if not (step.final or step.running or step.in_doubt)})
-        notices += [
-            f'no worker serves the queue "{queue}" of the app "{state.run.app}"; '
-            f"start one with `tidegate worker --app … --queues {queue}`"
-            for queue in queues
-            if not roll.slots(state.run.app, queue)
-        ]
-        if not roll.present("continuation"):
-            notices.append("no continuation service is running; start one with `tidegate continuation`")
-    return notices + node.catalog.notes(state.run, list(state.offers))[:_LISTED]
-
-
-def _doubt(state: RunState, step: Step) -> str | None:
-    if step.in_doubt:
-        return (
-            f'step "{step.id}" is in doubt; find out whether its effect happened, then run '
-            f"`tidegate resolve {shlex.quote(state.run.id)} {step.id}` with --done or --absent"
-        )
-    probes = step.attempts[-1].probes if step.unsettled else []
-    if probes and probes[-1].ending == "absent":
-        deadline = instant(max(attempt.deadline_ms for attempt in step.unsettled))
-        return f'step "{step.id}" was probed as absent, which counts only after its deadline, {deadline}'
-    return None

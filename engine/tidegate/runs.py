@@ -1,27 +1,42 @@
-"""A handle on one run, with a method for each verb of the command line."""
+"""A handle on one run, with a method for each verb of the command line, and an async form of each."""
 
+import asyncio
 import logging
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Coroutine, Iterator
 from contextlib import contextmanager, suppress
-from typing import Any
+from functools import wraps
+from pathlib import Path
+from typing import Any, Concatenate, ParamSpec, TypeVar
 
 import msgspec
 
-from tidegate.errors import RunFailed, Unavailable
-from tidegate.evidence import Verification, export_lines, verdict_on
+from tidegate import deciding
+from tidegate.errors import RunFailed, RunNotFound, Unavailable
+from tidegate.evidence import Verification, export_lines, fold_export, verdict_on, verify_export
 from tidegate.kernel.entries import ENDED, Decision, RunStatus
 from tidegate.kernel.seals import BadEntry, RunRef, unseal
 from tidegate.kernel.state import RunState
-from tidegate.ledger.cache import Replica
 from tidegate.link import Link
-from tidegate.reports import notices_of, report_of
-from tidegate.resolving import NO_RESULT, resolve
+from tidegate.notices import notices_of
+from tidegate.reports import report_of, run_status
 
-_BLOCK_MS = 2000
+P = ParamSpec("P")
+R = TypeVar("R")
+
 OUTAGE_S = 60.0
+_BLOCK_MS = 2000
+_LONGEST_POLL_S = 0.2
 
 log = logging.getLogger(__name__)
+
+
+def _threaded(method: Callable[Concatenate["Run", P], R]) -> Callable[Concatenate["Run", P], Coroutine[Any, Any, R]]:
+    @wraps(method)
+    async def threaded(run: "Run", /, *args: P.args, **kwargs: P.kwargs) -> R:
+        return await asyncio.to_thread(method, run, *args, **kwargs)
+
+    return threaded
 
 
 class Run:
@@ -35,12 +50,7 @@ class Run:
 
     def result(self, timeout: float | None = None) -> Any:
         """Waits for the end, and returns the output. Raises `RunFailed` or `TimeoutError`."""
-        end = self._await_end(timeout)
-        if end is None:
-            raise TimeoutError("; ".join([f'run "{self.id}" is {self.status()} after {timeout:g}s', *self.notices()]))
-        if end.status != "succeeded":
-            raise RunFailed(f'run "{self.id}" {end.status}: {end.error}')
-        return msgspec.json.decode(end.output)
+        return self._output(self._await_end(timeout), timeout)
 
     def wait(self, timeout: float | None = None) -> dict[str, Any]:
         """Waits for the end or the timeout, and returns what `show` does."""
@@ -54,7 +64,7 @@ class Run:
 
     def status(self) -> RunStatus:
         with self.verified() as state:
-            return "waiting" if state.stalled and not state.end else state.status
+            return run_status(state)
 
     def residual(self) -> list[str]:
         with self.verified() as state:
@@ -65,57 +75,163 @@ class Run:
         with self.verified() as state:
             return notices_of(state, self.link.node)
 
+    def signal(self, name: str, data: Any = None, *, principal: str = "local") -> None:
+        """Gives `data` to a step that waits for this signal, or keeps it for the next that does."""
+        self._say(principal, deciding.signal(name, data))
+
+    def approve(
+        self, step: str, *, principal: str = "local", note: str | None = None, digest: str | None = None
+    ) -> None:
+        """With the `digest` that `show` gave, it is refused if the step now asks for anything else."""
+        self._say(principal, deciding.approval(step, principal, granted=True, note=note, digest=digest))
+
+    def reject(self, step: str, *, principal: str = "local", note: str | None = None) -> None:
+        self._say(principal, deciding.approval(step, principal, granted=False, note=note, digest=None))
+
+    def cancel(self, *, undo: bool = True, principal: str = "local") -> None:
+        """No step starts once this returns. The run ends when its effects under way, and its undos, have."""
+        self._say(principal, deciding.cancel(undo=undo))
+
+    def resume(self, *, principal: str = "local") -> None:
+        """Goes on with a failed run's residual."""
+        self._say(principal, deciding.resume)
+
     def resolve(
-        self, step: str, *, done: bool = False, result: Any = NO_RESULT, absent: bool = False, principal: str = "local"
+        self,
+        step: str,
+        *,
+        done: bool = False,
+        result: Any = deciding.NO_RESULT,
+        absent: bool = False,
+        principal: str = "local",
     ) -> None:
         """Settles an effect that may have happened. `absent=True` raises `TooEarly` while it still could."""
-        resolve(self.link.node, self.ref, step, done=done, result=result, absent=absent, principal=principal)
+        self._say(principal, deciding.resolution(step, done=done, result=result, absent=absent))
 
     def export(self) -> Iterator[str]:
         """Yields the ledger as JSON Lines, each with its line break."""
-        return export_lines(self.ref, self.link.node.catalog.lines(self.ref))
+        catalog = self.link.node.catalog
+        if catalog.tombstone(self.ref):
+            yield from self._archived()[1]
+        else:
+            yield from export_lines(self.ref, catalog.lines(self.ref))
 
     def verify(self) -> Verification:
-        """Checks every entry anew, trusting nothing that this process remembers."""
-        node = self.link.node
-        replica = Replica(self.ref, node.ledger, node.signer.keyring)
-        replica.catch_up()
-        return verdict_on(replica.state)
+        """Checks every entry anew."""
+        return verify_export(self.export(), self.link.node.signer.keyring)
+
+    signal_async = _threaded(signal)
+    approve_async = _threaded(approve)
+    reject_async = _threaded(reject)
+    cancel_async = _threaded(cancel)
+    resume_async = _threaded(resume)
+    resolve_async = _threaded(resolve)
+    show_async = _threaded(show)
+    status_async = _threaded(status)
+    residual_async = _threaded(residual)
+    notices_async = _threaded(notices)
+    verify_async = _threaded(verify)
+
+    async def export_async(self) -> list[str]:
+        return await asyncio.to_thread(list, self.export())
+
+    async def result_async(self, timeout: float | None = None) -> Any:
+        return await asyncio.to_thread(self._output, await self._poll_end(timeout), timeout)
+
+    async def wait_async(self, timeout: float | None = None) -> dict[str, Any]:
+        await self._poll_end(timeout)
+        return await self.show_async()
 
     @contextmanager
     def verified(self) -> Iterator[RunState]:
         with self.link.node.replicas.hold(self.ref) as replica:
             replica.catch_up()
-            yield replica.state
+            yield replica.state if replica.state.seen else self._archived()[0]
+
+    def _say(self, principal: str, wording: deciding.Wording) -> None:
+        deciding.record(self.link.node, self.ref, principal, wording)
+
+    def _archived(self) -> tuple[RunState, list[str]]:
+        node = self.link.node
+        tombstone = node.catalog.tombstone(self.ref)
+        if tombstone is None:
+            raise RunNotFound(f'Redis no longer has the run "{self.id}".')
+        if (path := Path(tombstone.archive)).is_file():
+            with path.open(encoding="utf-8", errors="surrogateescape", newline="\n") as file:
+                lines = list(file)
+            state, whole = fold_export(lines, node.signer.keyring)
+            if state.run == self.ref and state.frontier == tombstone.frontier and verdict_on(state, whole).finished:
+                return state, lines
+        raise RunNotFound(
+            f'the run "{self.id}" ended ({tombstone.status}) and was pruned; its archive, {path}, is not readable here.'
+        )
+
+    def _output(self, end: Decision | None, timeout: float | None) -> Any:
+        if end is None:
+            raise TimeoutError("; ".join([f'run "{self.id}" is {self.status()} after {timeout:g}s', *self.notices()]))
+        if end.status != "succeeded":
+            raise RunFailed(f'run "{self.id}" {"failed" if end.status == "failed" else "was cancelled"}: {end.error}')
+        return msgspec.json.decode(end.output)
 
     def _await_end(self, timeout: float | None) -> Decision | None:
-        began = answered = time.monotonic()
-        told: set[str] = set()
-        while True:
-            left_ms = _BLOCK_MS if timeout is None else round((began + timeout - time.monotonic()) * 1000)
-            try:
-                if end := self._end(max(0, min(left_ms, _BLOCK_MS))):
-                    return end
-                if timeout is None:
-                    for notice in set(self.notices()) - told:
-                        told.add(notice)
-                        log.warning('run "%s" needs attention: %s', self.id, notice)
-                answered = time.monotonic()
-            except Unavailable:
-                # The run outlives a restart of Redis, and so does the wait for it.
-                if left_ms <= 0 or time.monotonic() - answered > OUTAGE_S:
-                    raise
-                time.sleep(0.1)
-            if left_ms <= 0:
-                return None
+        waiting = _Waiting(self, timeout)
+        while not waiting.look(_BLOCK_MS):
+            pass
+        return waiting.end
 
-    def _end(self, wait_ms: int) -> Decision | None:
+    async def _poll_end(self, timeout: float | None) -> Decision | None:
+        """Polls, so that thousands of waits hold neither a thread nor a connection each."""
+        waiting = _Waiting(self, timeout)
+        pause_s = 0.002
+        while not await asyncio.to_thread(waiting.look, 0):
+            await asyncio.sleep(pause_s)
+            pause_s = min(pause_s * 1.25, _LONGEST_POLL_S)
+        return waiting.end
+
+
+class _Waiting:
+    def __init__(self, run: Run, timeout: float | None) -> None:
+        self._run = run
+        self._answered = self._noticed = time.monotonic()
+        self._ends = float("inf") if timeout is None else self._answered + timeout
+        self._told: set[str] | None = set() if timeout is None else None
+        self.end: Decision | None = None
+
+    def look(self, block_ms: int) -> bool:
+        """Returns whether the wait is over."""
+        left_s = self._ends - time.monotonic()
+        try:
+            self.end = self._ending(round(max(0, min(left_s * 1000, block_ms))))
+            self._answered = time.monotonic()
+            if not self.end and self._told is not None and self._answered - self._noticed > _BLOCK_MS / 1000:
+                self._tell(self._told)
+        except Unavailable:
+            # The run outlives a restart of Redis, and so does the wait for it.
+            if left_s <= 0 or time.monotonic() - self._answered > OUTAGE_S:
+                raise
+            time.sleep(0.1)
+        return self.end is not None or left_s <= 0
+
+    def _tell(self, told: set[str]) -> None:
+        """With no timeout there will be no error to say what is missing."""
+        for notice in self._run.notices():
+            if notice not in told:
+                told.add(notice)
+                log.warning('run "%s": %s', self._run.id, notice)
+        self._noticed = time.monotonic() + 10 * (time.monotonic() - self._answered)
+
+    def _ending(self, wait_ms: int) -> Decision | None:
         """The last decision is signed and holds the output, so nothing before it need be read."""
-        node = self.link.node
-        if line := node.ledger.ending(self.ref, wait_ms):
-            with suppress(BadEntry):
-                entry = unseal(self.ref, line, node.signer.keyring).entry
-                if isinstance(entry, Decision) and entry.status in ENDED:
-                    return entry
-            time.sleep(wait_ms / 1000)
-        return None
+        run, node = self._run, self._run.link.node
+        line = node.ledger.ending(run.ref, wait_ms)
+        if line is None:
+            return None
+        with suppress(BadEntry):
+            entry = unseal(run.ref, line, node.signer.keyring).entry
+            if isinstance(entry, Decision) and entry.status in ENDED:
+                return entry
+        # It was pruned, or the board points at the wrong line.
+        with run.verified() as state:
+            end = state.end
+        time.sleep(0 if end else wait_ms / 1000)
+        return end

@@ -2,6 +2,7 @@
 
 import inspect
 import re
+import sys
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from datetime import datetime
@@ -10,6 +11,7 @@ from typing import Any, Generic, ParamSpec, TypeVar
 
 from tidegate.errors import BadInput
 from tidegate.kernel.program import Declaration
+from tidegate.ledger.limits import Limit
 from tidegate.signatures import Signature
 from tidegate_policies.durations import parse_duration
 from tidegate_policies.impact import IMPACTS, Impact
@@ -61,22 +63,34 @@ class Adapted:
         self.function = function
         self.is_async = inspect.iscoroutinefunction(function)
         parameters = inspect.signature(function).parameters.values()
-        self.contexts = [p.name for p in parameters if _is_context(p)]
+        self.contexts = [p.name for p in parameters if _is(p, "Context", "ctx")]
+        self.histories = [p.name for p in parameters if _is(p, "History", None)]
+        given = {*self.contexts, *self.histories}
         self.takes_all = any(p.kind is p.VAR_KEYWORD for p in parameters)
-        named = [p for p in parameters if p.name not in self.contexts and p.kind is not p.VAR_KEYWORD]
+        named = [p for p in parameters if p.name not in given and p.kind is not p.VAR_KEYWORD]
         self.names = {p.name for p in named}
         self.required = {p.name for p in named if p.default is p.empty}
 
-    def __call__(self, kwargs: Mapping[str, Any], context: Context | None = None) -> Any:
+    def __call__(self, kwargs: Mapping[str, Any], context: Context | None = None, history: object = None) -> Any:
         taken = kwargs if self.takes_all else {name: kwargs[name] for name in kwargs if name in self.names}
-        return self.function(**taken, **dict.fromkeys(self.contexts, context))
+        return self.function(**taken, **dict.fromkeys(self.contexts, context), **dict.fromkeys(self.histories, history))
 
 
-def _is_context(parameter: inspect.Parameter) -> bool:
+def _is(parameter: inspect.Parameter, kind: str, unannotated: str | None) -> bool:
     annotation = parameter.annotation
     if isinstance(annotation, str):
-        return annotation.strip("'\"") in ("Context", "tidegate.Context")
-    return annotation is Context or (annotation is parameter.empty and parameter.name == "ctx")
+        return annotation.strip("'\"") in (kind, f"tidegate.{kind}")
+    if annotation is parameter.empty:
+        return parameter.name == unannotated
+    return getattr(annotation, "__name__", "") == kind and annotation.__module__.startswith("tidegate.")
+
+
+def plain_function(function: Callable[P, R]) -> Callable[P, R]:
+    """Returns a Celery task's own function, without the wrapper that would retry it."""
+    if "celery" in sys.modules and isinstance(function, sys.modules["celery"].Task):
+        unwrapped: Callable[P, R] = function.__wrapped__ if hasattr(function, "__wrapped__") else function.run
+        return unwrapped
+    return function
 
 
 class Tool(Generic[P, R]):
@@ -93,13 +107,16 @@ class Tool(Generic[P, R]):
         timeout: str,
         attempts: int,
         backoff: str,
+        rate: str | None = None,
+        concurrency: int | None = None,
+        per: str | None = None,
     ) -> None:
         update_wrapper(self, function, updated=())
         self.name = check_name("a tool", name)
         if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
             raise self._mistake("a generator's body would never run. Return a list.")
         self.body = Adapted(function)
-        self.signature = Signature(function, skip=self.body.contexts)
+        self.signature = self._signature_of(function)
         self.probe: Adapted | None = None
         if not callable(impact) and impact not in IMPACTS:
             raise self._mistake(f'"{impact}" is not an impact.{suggest(str(impact), IMPACTS)}')
@@ -114,6 +131,7 @@ class Tool(Generic[P, R]):
         self._backoff_ms = self._duration("backoff", backoff, least_ms=0)
         window = DEFAULT_WINDOW if idempotent is True else idempotent
         self.window_ms = None if window is False else self._duration("idempotent", window, least_ms=1)
+        self.limit = self._limit(rate, concurrency, per)
 
     def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R:
         result: R = self.body.function(*args, **kwargs)
@@ -149,6 +167,28 @@ class Tool(Generic[P, R]):
         if impact not in IMPACTS:
             raise ValueError(f"it returned {impact!r}, and not one of {', '.join(IMPACTS)}")
         return impact
+
+    def foresee(self, args: bytes) -> Impact | None:
+        return self.impact_of(self.signature.bind(args).kwargs)
+
+    def _signature_of(self, function: Callable[..., Any]) -> Signature:
+        return Signature(function, skip=self.body.contexts)
+
+    def _limit(self, rate: str | None, concurrency: int | None, per: str | None) -> Limit | None:
+        if concurrency is not None and (type(concurrency) is not int or concurrency < 1):
+            raise self._mistake("concurrency must be a whole number, at least 1.")
+        if rate is None and concurrency is None:
+            if per is not None:
+                raise self._mistake("per names the label by which a rate or a concurrency is counted. Give one.")
+            return None
+        interval_us = 0
+        if rate is not None:
+            parts = re.fullmatch(r"\s*([1-9][0-9]*)\s*/\s*([0-9.]*)\s*([a-z]+)\s*", str(rate))
+            if not parts:
+                raise self._mistake(f'rate must be a count over a time, such as "500/m" or "10/30s", not {rate!r}.')
+            period_ms = self._duration("rate", (parts[2] or "1") + parts[3], least_ms=1)
+            interval_us = -(-period_ms * 1000 // int(parts[1]))
+        return Limit(interval_us, concurrency or 0, per)
 
     def _companion(self, function: Callable[..., Any], what: str) -> Adapted:
         adapted = Adapted(function)

@@ -4,7 +4,7 @@ import logging
 import random
 import time
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from functools import partial
 from typing import Protocol, TypeVar
@@ -13,7 +13,7 @@ from msgspec import Raw
 
 from tidegate.app import App
 from tidegate.errors import Unavailable
-from tidegate.kernel.entries import NULL, Claim, Grant, Receipt
+from tidegate.kernel.entries import NULL, Ask, Claim, Grant, Receipt
 from tidegate.kernel.seals import RunRef
 from tidegate.kernel.steps import Release
 from tidegate.ledger.store import Claimed, Settled
@@ -21,6 +21,8 @@ from tidegate.node import Node
 from tidegate.tools import Context
 from tidegate_workers.calling import TIMEOUT, Caller, Invocation, Report
 from tidegate_workers.fibers import Cell, Fibers
+from tidegate_workers.pacing import Pacing, Permit
+from tidegate_workers.planning import Planning
 from tidegate_workers.preparing import Prepared, Unfit, prepare
 from tidegate_workers.slots import Slots
 
@@ -51,6 +53,9 @@ class Job:
     release: Release
     grant: Grant
     turn: Turn
+    called: bool = False  # from the line at its tool's limits
+    permit: Permit = field(default_factory=Permit)
+    overdue: bool = False
     claim: Claim | None = None
     position: int = 0  # of the claim
 
@@ -67,43 +72,56 @@ class Attempts:
         self._fibers = fibers
         self._slots = slots
         self._reads: set[Cell[Report]] = set()
+        self._pacing = Pacing(app, node, worker, fibers)
         self.caller = Caller()
         self.overdue = 0  # calls that are still going after their deadline
 
     def make(self, job: Job) -> Settled | None:
         """Returns None if the step was not this worker's to settle."""
+        with self._slots.attempt(alone=job.release.call.alone):
+            if not self._pacing.admit(job.run, job.release, job.grant, job.permit, called=job.called):
+                return None
+            try:
+                return self._make(job)
+            finally:
+                if not job.overdue:
+                    self._persist(lambda: self._pacing.release(job.permit))
+
+    def _make(self, job: Job) -> Settled | None:
         call = job.release.call
-        with self._slots.attempt(alone=call.alone):
-            prepared = self._prepare(job)
-            if isinstance(prepared, Unfit):
-                note = f'step "{call.step}" waits: the worker {self._worker} passed it by, as {prepared.reason}'
-                log.warning("run %s: %s", job.run.id, note)
-                self._node.catalog.note(job.run, call.step, note)
-                return None
-            if isinstance(prepared, Report):
-                return self._settle(job, prepared, job.turn.goes_on(call.tool))
-            if self._slots.draining:
-                return None
-            job.claim = claim = self._claim_for(job.release, prepared)
-            claimed, asked = self._persist(lambda: self._claim(job, claim))
-            if claimed is None:
-                return None
-            job.position = claimed.position
-            # Counted from before the request, so that it falls no later than Redis's, whatever this host's clock says.
-            report = self._call(job, prepared, deadline=asked + claimed.left_ms / 1000)
-            if report is None:
-                return Settled(eventful=True, untaken=1)
-            return self._settle(job, report, job.turn.goes_on(call.tool))
+        prepared = self._prepare(job)
+        if isinstance(prepared, Unfit):
+            note = f'step "{call.step}" waits: the worker {self._worker} passed it by, as {prepared.reason}'
+            log.warning("run %s: %s", job.run.id, note)
+            self._node.catalog.note(job.run, call.step, note)
+            return None
+        if isinstance(prepared, Ask):
+            return self._settle(job, Report("approval"), job.turn.goes_on(call.tool), prepared)
+        if isinstance(prepared, Report):
+            return self._settle(job, prepared, job.turn.goes_on(call.tool))
+        planning = Planning(self._app, self._node, job.run, call.step) if prepared.tool.declaration.planner else None
+        if self._slots.draining:
+            return None
+        job.claim = claim = self._claim_for(job.release, prepared)
+        claimed, asked = self._persist(lambda: self._claim(job, claim))
+        if claimed is None:
+            return None
+        job.position = claimed.position
+        # Counted from before the request, so that it falls no later than Redis's, whatever this host's clock says.
+        report = self._call(job, prepared, planning, deadline=asked + claimed.left_ms / 1000)
+        if report is None:
+            return Settled(eventful=True, untaken=1)
+        return self._settle(job, report, job.turn.goes_on(call.tool))
 
     def abandon_reads(self) -> None:
         for cell in list(self._reads):
             cell.give(Report("abandoned"))
 
-    def _prepare(self, job: Job) -> Prepared | Unfit | Report:
+    def _prepare(self, job: Job) -> Prepared | Unfit | Ask | Report:
         work = partial(prepare, self._app, job.release.call, job.grant)
         if not self._app.gate.asks_outside(job.release.call.tool):
             return work()
-        cell: Cell[Prepared | Unfit | Report] = Cell(self._fibers)
+        cell: Cell[Prepared | Unfit | Ask | Report] = Cell(self._fibers)
         self.caller.threads.run(lambda: cell.give(work()))
         return self._await(cell, job, None) or TIMEOUT
 
@@ -118,7 +136,7 @@ class Attempts:
         asked = time.monotonic()
         return self._node.ledger.claim(job.run, job.release, claim), asked
 
-    def _call(self, job: Job, prepared: Prepared, deadline: float) -> Report | None:
+    def _call(self, job: Job, prepared: Prepared, planning: Planning | None, deadline: float) -> Report | None:
         """Returns None for an effect that is still going at its deadline. Its receipt follows when it ends."""
         call = job.release.call
         function = (call.probe and prepared.tool.probe) or prepared.tool.body
@@ -128,14 +146,16 @@ class Attempts:
             principal, labels = job.grant.principal, dict(job.grant.labels)
             context = Context(job.run.id, call.step, call.attempt, call.key, until, principal, labels)
         cell: Cell[Report] = Cell(self._fibers)
-        invoke = partial(function, prepared.bound.kwargs, context)
-        self.caller.start(Invocation(call.tool, invoke, deadline, prepared.interpret, cell.give), function.is_async)
+        invoke = partial(function, prepared.bound.kwargs, context, planning and planning.history)
+        interpret = planning.interpret if planning else prepared.interpret
+        self.caller.start(Invocation(call.tool, invoke, deadline, interpret, cell.give), function.is_async)
         if not job.is_effect:
             self._reads.add(cell)
         # The extra moment lets an async tool finish being cancelled, and puts Redis's clock past the deadline too.
         report = self._await(cell, job, deadline + _CANCEL_S)
         self._reads.discard(cell)
         if report is None:
+            job.overdue = True
             self._fibers.spawn(partial(self._outwait, job, cell))
         if job.is_effect:
             return report
@@ -151,16 +171,27 @@ class Attempts:
         self.overdue += 1
         report = cell.take()
         self.overdue -= 1
+        self._persist(lambda: self._pacing.release(job.permit))
         if report and job.is_effect:
             with self._slots.working():
                 self._settle(job, report, take=False)
                 self._persist(lambda: self._node.coordinator.advance(job.run))
 
-    def _settle(self, job: Job, report: Report, take: bool) -> Settled:
+    def _settle(self, job: Job, report: Report, take: bool, ask: Ask | None = None) -> Settled:
         call = job.release.call
         result = NULL if report.result is None else Raw(report.result)
         nonce = job.claim.nonce if job.claim else None
-        receipt = Receipt(call.step, job.release.name, report.outcome, nonce, result, report.error, report.traceback)
+        receipt = Receipt(
+            call.step,
+            job.release.name,
+            report.outcome,
+            nonce,
+            result,
+            report.error,
+            report.traceback,
+            report.after_ms,
+            ask,
+        )
         sealed = self._node.signer.seal(job.run, receipt)
         settle = partial(self._node.ledger.settle, worker=self._worker, position=job.position, effect=job.is_effect)
         settled = self._persist(lambda: settle(job.run, job.release, receipt, sealed, take=take))

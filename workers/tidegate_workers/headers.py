@@ -112,7 +112,7 @@ class Turn:
             self._left_steps = False
             following = headers.advance_keeping(run, Room(headers.queues, max(1, headers.slots.free)))
         if self._left_steps:
-            headers.node.courier.send([self._hint])
+            headers.node.courier.send([self._hint._replace(step=None)])
         return False
 
     def goes_on(self, tool: str) -> bool:
@@ -134,7 +134,7 @@ class Turn:
     def _take_first(self) -> tuple[Wave, list[str]] | None:
         hint, node = self._hint, self._headers.node
         count = max(1, self._headers.slots.free) if hint.thin else 1
-        steps, line = node.ledger.take(hint.run, hint.wave, hint.queue, count, hint.position, hint.sent_ms)
+        steps, line = node.ledger.take(hint.run, hint.wave, hint.queue, count, hint.position, hint.sent_ms, hint.step)
         if not steps:
             return None
         opened = unseal(hint.run, line, node.signer.keyring)
@@ -148,7 +148,9 @@ class Turn:
         headers, run = self._headers, wave.hint.run
         while step:
             release = wave.release(step)
-            settled = (release and headers.attempts.make(Job(run, release, wave.grant, self))) or self._pass(wave)
+            settled = (
+                release and headers.attempts.make(Job(run, release, wave.grant, self, step == wave.hint.step))
+            ) or self._pass(wave)
             if settled.closed:
                 return True
             if settled.eventful:

@@ -3,11 +3,14 @@
 from dataclasses import dataclass
 from typing import Any
 
+import msgspec
+
 from tidegate.app import App
-from tidegate.kernel.entries import Call, Grant
+from tidegate.kernel.entries import Ask, Call, Grant
+from tidegate.kernel.state import digest
 from tidegate.signatures import BadValue, Bound
 from tidegate.tools import Absent, Done, Tool
-from tidegate_policies.gate import Allow, Authority
+from tidegate_policies.gate import Allow, Authority, NeedsApproval
 from tidegate_policies.impact import Impact
 from tidegate_workers.calling import Report, storable, text_of
 
@@ -41,7 +44,7 @@ class Prepared:
             return Report("unusable", error=storable(f"{done}its result cannot be kept: {error}"))
 
 
-def prepare(app: App, call: Call, grant: Grant) -> Prepared | Unfit | Report:
+def prepare(app: App, call: Call, grant: Grant) -> Prepared | Unfit | Ask | Report:
     try:
         return _prepare(app, call, grant)
     except BaseException as error:
@@ -49,7 +52,7 @@ def prepare(app: App, call: Call, grant: Grant) -> Prepared | Unfit | Report:
         return Report("refused", error=f"the call of {call.tool} could not be judged: {text_of(error)}")
 
 
-def _prepare(app: App, call: Call, grant: Grant) -> Prepared | Unfit | Report:
+def _prepare(app: App, call: Call, grant: Grant) -> Prepared | Unfit | Ask | Report:
     tool = app.tools.get(call.tool)
     if tool is None:
         return Unfit(f'it has no tool "{call.tool}"')
@@ -64,7 +67,19 @@ def _prepare(app: App, call: Call, grant: Grant) -> Prepared | Unfit | Report:
     impact = "observe" if call.probe else tool.impact_of(bound.kwargs)
     if call.repeat_until_ms is not None and (tool.window_ms is None or impact == "observe"):
         return Unfit(f'its tool "{call.tool}" is no longer an idempotent effect, and this call would be a repeat')
-    verdict = app.gate.check(Authority(grant.principal, grant.intent, grant.labels), call.tool, impact, bound.plain)
+    if call.poll and impact != "observe":
+        return Report("refused", error=f'"until" polls only a read, and this call of {call.tool} is an effect')
+    # An approval counts only for the very arguments that the person saw.
+    approvers = [each.by for each in call.approvals if each.digest == digest(_shown(bound))]
+    authority = Authority(grant.principal, grant.intent, grant.labels)
+    verdict = app.gate.check(authority, call.tool, impact, bound.plain, approvers)
+    if isinstance(verdict, NeedsApproval):
+        shown = _shown(bound)
+        return Ask(verdict.reason, verdict.by, shown, digest(shown), dict(bound.defaults), verdict.expires_ms)
     if not isinstance(verdict, Allow):
         return Report("refused", error=storable(verdict.reason))
     return Prepared(tool, bound, impact, call.probe)
+
+
+def _shown(bound: Bound) -> msgspec.Raw:
+    return msgspec.Raw(msgspec.json.encode(bound.plain, order="sorted"))

@@ -1,20 +1,21 @@
 """The one function that moves a run. It is idempotent, and safe to call from anywhere."""
 
 from collections import defaultdict
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
+from contextlib import suppress
 from typing import NamedTuple
 
-from tidegate.coordinator.hints import Courier, Hint, Wave
+from tidegate.coordinator.children import Family, Moved
+from tidegate.coordinator.hints import Courier, Hint, Kept, Wave
 from tidegate.coordinator.sizing import Sizing
+from tidegate.errors import Unavailable
 from tidegate.kernel.decide import Census, decide, wake_ms
-from tidegate.kernel.entries import Call, Decision
+from tidegate.kernel.entries import Call, Decision, Heard, Start
 from tidegate.kernel.seals import RunRef
 from tidegate.keys import Signer
 from tidegate.ledger.cache import Replica, Replicas
 from tidegate.ledger.fleet import Fleet
-from tidegate.ledger.store import WATCH_MS, Ledger, Page
-
-Kept = tuple[Wave, list[str]]
+from tidegate.ledger.store import WATCH_MS, Ledger
 
 
 class Room(NamedTuple):
@@ -31,26 +32,64 @@ class Coordinator:
         self._replicas = replicas
         self._sizing = Sizing(fleet)
         self._courier = courier
+        self._family = Family(ledger, signer, replicas, courier)
 
     def advance(
-        self, run: RunRef, *, census: Census | None = None, room: Room | None = None, page: Page | None = None
+        self,
+        run: RunRef,
+        *,
+        census: Census | None = None,
+        room: Room | None = None,
+        thorough: bool = False,
+        read: bool = True,
     ) -> Kept | None:
         """Verifies new entries, decides, and sends what is ready as a wave. Returns the steps kept for `room`.
 
-        `page` is the ledger from its first entry, where the caller has just read it.
+        It goes on to the children that must be told something, and to a parent that must hear of a change. With
+        `thorough`, the parent hears even if this call changed nothing. `read` is false for a caller that has just done so.
         """
         if "coordinate" not in self._signer.key.roles:
             self._courier.send_body(run)
             return None
+        moved = self._move(run, (), census, room, thorough or census is not None, read)
+        if moved.errands or moved.news:
+            self._family.follow_up(run, moved, lambda other, news, report: self._move(other, news, None, None, report))
+        return moved.kept
+
+    def start(self, run: RunRef, entry: Start) -> bool:
+        """Records a new run and releases its first wave. Returns False if the id is taken."""
+        with self._replicas.hold(run) as replica:
+            if replica.mark.seen:
+                replica.catch_up()
+            if replica.mark.seen or replica.append(entry, self._signer.seal) is None:
+                return False
+        # The run is accepted, so the continuation service will release its first wave if this cannot.
+        with suppress(Unavailable):
+            self.advance(run, read=False)
+        return True
+
+    def _move(
+        self,
+        run: RunRef,
+        news: Sequence[Heard],
+        census: Census | None,
+        room: Room | None,
+        report: bool,
+        read: bool = True,
+    ) -> Moved:
         kept = None
         with self._replicas.hold(run) as replica:
-            replica.catch_up(None if replica.mark.seen else page)
-            while decision := decide(replica.state, replica.now_ms, census):
+            if read or not replica.mark.seen:
+                replica.catch_up()
+            before = replica.state.status, replica.state.timed
+            while decision := decide(replica.state, replica.now_ms, census, news):
                 kept = self._commit(replica, decision, None if kept else room) or kept
-            mark, now_ms, next_ms = replica.mark, replica.now_ms, wake_ms(replica.state)
+            state = replica.state
+            moved = self._family.survey(replica, kept, report or before != (state.status, state.timed))
+            now_ms, next_ms = replica.now_ms, wake_ms(state)
         if next_ms is not None and next_ms < now_ms + WATCH_MS:
-            self._ledger.reschedule(run, mark, next_ms, sooner=True)
-        return kept
+            self._ledger.reschedule(run, moved.mark, next_ms, sooner=True)
+        return moved
 
     def widen(self, hint: Hint) -> None:
         """Sends the header tasks that a thin wave was spared, since one of its steps has turned out slow."""
@@ -66,18 +105,13 @@ class Coordinator:
         own = next((queue for queue in queues if queue in room.queues), None) if room else None
         mine = queues[own][: room.slots if thin[own] else 1] if room and own else []
 
-        page = self._ledger.commit(run, replica.mark, decision, self._signer.seal(run, decision), mine)
-        faults = len(replica.state.faults)
-        replica.catch_up(page)
-        if page.position < 0:
-            return None
-        if any(fault.position == page.position for fault in replica.state.faults[faults:]):
-            replica.state.stalled = f"this process's own key is no longer trusted: {replica.state.faults[-1]}"
+        position = replica.append(decision, self._signer.seal, mine)
+        if position is None:
             return None
 
         kept, hints = None, []
         for queue, calls in queues.items():
-            hint = Hint(run, decision.wave, queue, page.position, page.now_ms, thin[queue])
+            hint = Hint(run, decision.wave, queue, position, replica.now_ms, thin[queue])
             size = self._sizing.thin if thin[queue] else self._sizing.full
             hints += [hint] * (size(run.app, queue, len(calls)) - (queue == own))
             if queue == own and (offer := replica.state.offers.get(mine[0].step)):

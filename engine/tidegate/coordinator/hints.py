@@ -1,7 +1,10 @@
 """What a broker message may say: ids and nothing else. The ledger holds the work, and decides if any is left."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from typing import NamedTuple, Protocol
+
+import msgspec
 
 from tidegate.kernel.entries import Call, Decision, Grant
 from tidegate.kernel.seals import RunRef
@@ -17,6 +20,7 @@ class Hint(NamedTuple):
     position: int  # of the wave's decision
     sent_ms: int
     thin: bool = False  # the wave's steps are quick, so it has fewer header tasks than steps
+    step: str | None = None  # one whose turn has come under its tool's limits
 
 
 class Wave(NamedTuple):
@@ -37,6 +41,9 @@ class Wave(NamedTuple):
         return Release(call, self.hint.wave, self.hint.position, self.name, self.hint.sent_ms) if call else None
 
 
+Kept = tuple[Wave, list[str]]  # steps that a worker released and will run itself
+
+
 class Courier(Protocol):
     def send(self, hints: Sequence[Hint]) -> None: ...
 
@@ -47,3 +54,12 @@ class Courier(Protocol):
     def check(self) -> None: ...
 
     def close(self) -> None: ...
+
+
+def hints_in(stored: Iterable[bytes]) -> list[Hint]:
+    """Reads the hints that stood in line at a tool's limits."""
+    hints = []
+    for each in stored:
+        with suppress(ValueError):
+            hints.append(msgspec.json.decode(each, type=Hint))
+    return hints

@@ -1,13 +1,22 @@
-"""Makes a run's next decision from its verified state, the time, and which workers are alive."""
+"""Makes a run's next decision from its verified state, the time, which workers are alive, and its children's news."""
 
-from collections.abc import Set
+from collections import Counter
+from collections.abc import Iterable, Iterator, Set
 from dataclasses import dataclass
 
-from tidegate.kernel.entries import Decision, Failed, Lost, RunStatus, Verdict, Withdrawn
-from tidegate.kernel.recovery import Probe, Try, Wait, next_move
+from msgspec.structs import replace
+
+from tidegate.kernel.entries import Began, Decision, Expired, Heard, Lost, RunStatus, Skipped, Verdict
+from tidegate.kernel.family import is_news
+from tidegate.kernel.moves import Probe, Try, Wait
+from tidegate.kernel.readiness import next_move
+from tidegate.kernel.scopes import Unusable, evaluate
 from tidegate.kernel.state import RunState
-from tidegate.kernel.steps import Attempt
-from tidegate.kernel.waves import Unusable, evaluate, gather
+from tidegate.kernel.steps import Attempt, Step
+from tidegate.kernel.unwinding import blockers, owes_undo
+from tidegate.kernel.waves import WINDOW_BYTES, gather, last_claim_ms
+
+_MOST_VERDICTS = 5000
 
 
 @dataclass(frozen=True)
@@ -21,28 +30,35 @@ class Census:
         return attempt.began_ms < self.at_ms and attempt.claim.worker not in self.alive
 
 
-def decide(state: RunState, now_ms: int, census: Census | None = None) -> Decision | None:
+def decide(state: RunState, now_ms: int, census: Census | None = None, news: Iterable[Heard] = ()) -> Decision | None:
     """Returns one decision, or None when there is nothing to decide. Its consequences come in the next one."""
-    if state.stalled or state.started_ms is None or state.end:
+    if state.stalled or state.started_ms is None:
         return None
-    if losses := _losses(state, now_ms, census):
-        return Decision(state.seen, state.frontier, verdicts=losses)
-    verdicts = _review(state, now_ms)
-    calls, failures = gather(state)
-    verdicts += failures
-    if state.failure is None and any(_fails_the_run(state, verdict) for verdict in verdicts):
-        # In the same decision, so that no step starts after the one that fails the run.
-        calls = []
-        verdicts += [Withdrawn(name) for name in state.offers if not state.steps[name].unsettled]
-    if calls:
-        wave = state.waves + 1
-        return Decision(state.seen, state.frontier, verdicts=verdicts, wave=wave, grant=state.start.grant, calls=calls)
+    verdicts: list[Verdict] = [heard for heard in news if is_news(state, heard)]
+    if state.end:
+        # A child's effect may be resolved after the end, which a resume must know.
+        return replace(state.end, seen=state.seen, frontier=state.frontier, verdicts=verdicts) if verdicts else None
+    verdicts += _losses(state, now_ms, census)
+    if state.deadline_ms is not None and now_ms >= state.deadline_ms and state.unfinished and not state.stopping:
+        verdicts.append(Expired())
+    verdicts = verdicts or _review(state, now_ms)
+    if not verdicts:
+        calls, failures = gather(state)
+        verdicts += failures
+        if calls and not failures:
+            return Decision(state.seen, state.frontier, wave=state.waves + 1, grant=state.start.grant, calls=calls)
     if verdicts:
         return Decision(state.seen, state.frontier, verdicts=verdicts)
-    if not state.unfinished and all(attempt.lost for attempt in state.held.values()):
-        return _end(state)
-    status = _status(state)
-    return None if status == state.status else Decision(state.seen, state.frontier, status)
+    running = [attempt for attempt in state.held.values() if not attempt.lost]
+    if not (state.unfinished or running):
+        if not blockers(state):
+            return _end(state)
+        status, timed = "in_doubt", False
+    else:
+        status, timed = _status(state, running)
+    return (
+        None if (status, timed) == (state.status, state.timed) else Decision(state.seen, state.frontier, status, timed)
+    )
 
 
 def wake_ms(state: RunState) -> int | None:
@@ -50,58 +66,94 @@ def wake_ms(state: RunState) -> int | None:
     if state.stalled or state.end:
         return None
     times = [attempt.deadline_ms for attempt in state.held.values() if not (attempt.lost or attempt.unknown_key)]
-    if (timer_ms := state.agenda.next_ms()) is not None:
-        times.append(timer_ms)
-    return min(times, default=None)
+    timers = (state.agenda.next_ms(), state.deadline_ms if state.unfinished and not state.stopping else None)
+    return min([*times, *(at_ms for at_ms in timers if at_ms is not None)], default=None)
 
 
-def _losses(state: RunState, now_ms: int, census: Census | None) -> list[Verdict]:
-    losses: list[Verdict] = []
+def _losses(state: RunState, now_ms: int, census: Census | None) -> Iterator[Verdict]:
     for nonce, attempt in state.held.items():
         if attempt.unknown_key:
             continue
         if not attempt.lost and now_ms >= attempt.deadline_ms:
-            losses.append(Lost(attempt.claim.step, nonce, "deadline"))
+            yield Lost(attempt.claim.step, nonce, "deadline")
         elif census and census.misses(attempt):
-            losses.append(Lost(attempt.claim.step, nonce, "worker"))
-    return losses
+            yield Lost(attempt.claim.step, nonce, "worker")
 
 
 def _review(state: RunState, now_ms: int) -> list[Verdict]:
-    verdicts: list[Verdict] = []
-    for name in state.agenda.due(now_ms):
-        step = state.steps[name]
-        match move := next_move(step, now_ms, state.failure is not None):
+    agenda = state.agenda
+    agenda.ring(now_ms)
+    verdicts: dict[str, Verdict] = {}
+    size = 0
+    while len(verdicts) < _MOST_VERDICTS and size < WINDOW_BYTES and (name := agenda.take()) is not None:
+        if (step := state.steps.get(name)) is None:
+            continue
+        until_ms = None
+        match move := next_move(state, step, now_ms):
             case Try() | Probe():
-                state.agenda.line_up(name, step.tool.queue, move)
-            case Wait(until_ms=until_ms):
-                if until_ms is not None:
-                    state.agenda.defer(name, until_ms)
+                assert step.tool
+                agenda.line_up(name, step.tool.queue, move)
+                until_ms = last_claim_ms(state, step, move)
+            case Wait():
+                if move.on:
+                    agenda.note(name, move.on)
+                until_ms = _sooner(move.until_ms, None if step.final else step.deadline_ms, now_ms)
             case _:
-                # The decision may lose its race, and then the step needs another look.
-                state.agenda.touch(name)
-                verdicts.append(move)
+                verdicts[name] = move
+                size += len(move.value) if isinstance(move, Began) else 0
+                if isinstance(move, Began) and step.is_fan:
+                    break  # the next fan-out is measured against the limit with this one counted
+        if until_ms is not None:
+            agenda.defer(name, until_ms)
+    for name in verdicts:
+        # The decision may lose its race, and then the step needs another look.
+        agenda.touch(name)
+    return _with_skips_that_follow(state, list(verdicts.values()))
+
+
+def _sooner(until_ms: int | None, deadline_ms: int | None, now_ms: int) -> int | None:
+    if deadline_ms is None or deadline_ms <= now_ms:
+        return until_ms
+    return deadline_ms if until_ms is None else min(until_ms, deadline_ms)
+
+
+def _with_skips_that_follow(state: RunState, verdicts: list[Verdict]) -> list[Verdict]:
+    """Spares a long chain behind a skipped step a decision for each link."""
+    if not all(isinstance(verdict, Skipped) for verdict in verdicts):
+        return verdicts  # a failure among them may change what the skips mean
+    met: Counter[Step] = Counter()
+    for verdict in verdicts:
+        assert isinstance(verdict, Skipped)
+        for step in state.steps[verdict.step].dependents:
+            met[step] += 1
+            fresh = not (step.begun or step.carried or step.final)
+            if met[step] == step.unmet and fresh and (state.halts(step) or step.spec.join == "success"):
+                verdicts.append(Skipped(step.id, owed=state.stopping))
     return verdicts
 
 
-def _fails_the_run(state: RunState, verdict: Verdict) -> bool:
-    return isinstance(verdict, Failed) and not state.steps[verdict.step].spec.tolerated
-
-
-def _status(state: RunState) -> RunStatus:
-    running = [attempt for attempt in state.held.values() if not attempt.lost]
-    if state.offers or any(not attempt.unknown_key for attempt in running):
-        return "running"
-    if any(not state.steps[name].in_doubt for name in state.agenda.deferred):
-        return "running"
-    return "waiting" if running else "in_doubt"
+def _status(state: RunState, running: list[Attempt]) -> tuple[RunStatus, bool]:
+    awaited = state.agenda.awaited
+    if state.offers or awaited["work"] or any(not attempt.unknown_key for attempt in running):
+        return "running", False
+    if awaited["timer"]:
+        return "waiting", True
+    return "in_doubt" if awaited["doubt"] else "waiting", False
 
 
 def _end(state: RunState) -> Decision:
-    if state.failure is not None:
-        return Decision(state.seen, state.frontier, "failed", error=state.failure)
-    try:
-        output = evaluate(state, state.start.program.output, "output")
-    except Unusable as error:
-        return Decision(state.seen, state.frontier, "failed", error=str(error))
-    return Decision(state.seen, state.frontier, "succeeded", output=output)
+    if not state.stopping:
+        try:
+            planned = state.start.program.planner
+            output = state.answer if planned else evaluate(state, None, state.start.program.output, "output")
+        except Unusable as error:
+            return Decision(state.seen, state.frontier, "failed", error=str(error))
+        return Decision(state.seen, state.frontier, "succeeded", output=output)
+    who = state.cancel and (state.cancel.by or "its parent")
+    error = "; ".join(filter(None, (state.failure, who and f"cancelled by {who}")))
+    undos = [step.undo for step in state.steps.values() if step.undo and step.undo.final in ("failed", "refused")]
+    if undos:
+        left = [step.id for step in state.steps.values() if not step.fan and owes_undo(step)]
+        listed = ", ".join(left[:10]) + (f" and {len(left) - 10} more" if left[10:] else "")
+        error += f'; then "{undos[0].id}" failed: {undos[0].error}; NOT UNDONE: {listed}'
+    return Decision(state.seen, state.frontier, "cancelled" if who and not undos else "failed", error=error)

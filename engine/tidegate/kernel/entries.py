@@ -12,6 +12,7 @@ NULL = Raw(b"null")
 
 RunStatus = Literal["running", "waiting", "in_doubt", "succeeded", "failed", "cancelled"]
 ENDED: tuple[RunStatus, ...] = ("succeeded", "failed", "cancelled")
+Cancelled = Literal["undo", "no_undo"]
 
 Outcome = Literal[
     "done",
@@ -24,7 +25,9 @@ Outcome = Literal[
     "absent",  # from a probe
     "refused",  # by the gate, before any claim
     "invalid",  # the arguments do not fit the tool; also before any claim
+    "approval",  # a rule wants a person's approval; also before any claim
 ]
+UNCLAIMED: tuple[Outcome, ...] = ("refused", "invalid", "approval")
 DONE: tuple[Outcome, ...] = ("done", "unusable")
 
 
@@ -38,6 +41,22 @@ class Grant(Record, frozen=True):
     principal: str
     intent: Impact
     labels: dict[str, str] = {}
+
+
+class Ask(Record, frozen=True):
+    """The gate's request for a person's approval of one call."""
+
+    reason: str
+    by: tuple[str, ...]
+    args: Raw  # exactly as the tool would get them
+    digest: str  # of those
+    defaults: dict[str, Any] = {}
+    expires_ms: int | None = None  # after the request
+
+
+class Approved(Record, frozen=True):
+    by: str
+    digest: str
 
 
 class Call(Record, frozen=True):
@@ -55,6 +74,9 @@ class Call(Record, frozen=True):
     alone: bool = False  # it is suspected of killing workers
     defaults: dict[str, Any] = {}  # frozen by the first claim
     repeat_until_ms: int | None = None  # set if it repeats an effect that may have happened
+    before_ms: int | None = None  # no claim from then on
+    approvals: tuple[Approved, ...] = ()
+    poll: bool = False  # it must be a read
     probe: bool = False
     judges: tuple[str, ...] = ()  # the attempts, by nonce, for which this probe's Absent counts
 
@@ -62,7 +84,7 @@ class Call(Record, frozen=True):
 class Lost(Record, frozen=True, tag="lost", tag_field="verdict"):
     step: str
     nonce: str
-    cause: Literal["worker", "deadline"]
+    cause: Literal["worker", "deadline", "stopped"]  # only a read is stopped
 
 
 class Withdrawn(Record, frozen=True, tag="withdrawn", tag_field="verdict"):
@@ -77,14 +99,57 @@ class Failed(Record, frozen=True, tag="failed", tag_field="verdict"):
     step: str
     error: str
     refused: bool = False
+    cut_short: bool = False  # by another's failure or a cancel, so it stays in the residual even if tolerated
 
 
 class Skipped(Record, frozen=True, tag="skipped", tag_field="verdict"):
     step: str
-    owed: bool = False  # skipped only because the run failed, so it stays in the residual
+    owed: bool = False  # skipped in a run that failed or was cancelled, so it stays in the residual
 
 
-Verdict = Lost | Withdrawn | Doubted | Failed | Skipped
+class Began(Record, frozen=True, tag="began", tag_field="verdict"):
+    """Begins a wait or a fan-out, and fixes what its expression gave."""
+
+    step: str
+    value: Raw = NULL  # a sleep's end, an approval's text, a child's inputs, or the items
+
+
+class Succeeded(Record, frozen=True, tag="succeeded", tag_field="verdict"):
+    """Ends a step whose result the ledger already holds: a wait, a poll or a fan-out."""
+
+    step: str
+
+
+class Heard(Record, frozen=True, tag="heard", tag_field="verdict"):
+    """How a step's child stood after `seen` verified entries; none, if it could not be started."""
+
+    step: str
+    child: str
+    seen: int
+    status: RunStatus
+    resumes: int = 0
+    timed: bool = False
+    cancelled: Cancelled | None = None
+    possibly_done: bool = False
+    output: Raw = NULL
+    error: str | None = None
+
+
+class Undoing(Record, frozen=True, tag="undoing", tag_field="verdict"):
+    step: str
+
+
+class Expired(Record, frozen=True, tag="expired", tag_field="verdict"):
+    """The plan's deadline has passed."""
+
+
+Verdict = Lost | Withdrawn | Doubted | Failed | Skipped | Began | Succeeded | Heard | Undoing | Expired
+
+
+class Parent(Record, frozen=True):
+    run: str
+    step: str
+    depth: int
 
 
 class Start(Record, frozen=True, tag="start", tag_field="kind"):
@@ -92,6 +157,9 @@ class Start(Record, frozen=True, tag="start", tag_field="kind"):
     inputs: dict[str, Any]
     grant: Grant
     tools: dict[str, Declaration]
+    plans: dict[str, Program] = {}  # of all descendants
+    principals: tuple[str, ...] | None = None  # the policy's, if there is one
+    parent: Parent | None = None
 
 
 class Resolution(Record, frozen=True, tag="resolution", tag_field="input"):
@@ -103,17 +171,41 @@ class Resolution(Record, frozen=True, tag="resolution", tag_field="input"):
     result: Raw = NULL
 
 
+class Signal(Record, frozen=True, tag="signal", tag_field="input"):
+    name: str
+    data: Raw = NULL
+
+
+class Approval(Record, frozen=True, tag="approval", tag_field="input"):
+    step: str
+    digest: str  # of what the person was shown
+    granted: bool
+    note: str | None = None
+
+
+class Cancel(Record, frozen=True, tag="cancel", tag_field="input"):
+    undo: bool = True
+
+
+class Resume(Record, frozen=True, tag="resume", tag_field="input"):
+    pass
+
+
+Word = Resolution | Signal | Approval | Cancel | Resume
+
+
 class Input(Record, frozen=True, tag="input", tag_field="kind"):
     seen: int  # how many entries its author had read
     frontier: str  # after those
-    by: str
-    says: Resolution
+    by: str | None  # None: the parent run
+    says: Word
 
 
 class Decision(Record, frozen=True, tag="decision", tag_field="kind"):
     seen: int
     frontier: str
     status: RunStatus = "running"
+    timed: bool = False  # of a waiting run: a timer will move it on, with nobody's help
     verdicts: list[Verdict] = []
     wave: int = 0
     grant: Grant | None = None
@@ -143,6 +235,8 @@ class Receipt(Record, frozen=True, tag="receipt", tag_field="kind"):
     result: Raw = NULL
     error: str | None = None
     traceback: str | None = None
+    after_ms: int | None = None  # the pause that a Retry asked for
+    ask: Ask | None = None
 
 
 Entry = Start | Input | Decision | Claim | Receipt

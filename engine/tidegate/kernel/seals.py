@@ -15,7 +15,6 @@ FORMAT = 1
 UNSIGNED = b"-"
 
 Role = Literal["submit", "decide", "coordinate", "work"]
-ROLES: dict[type[Entry], Role] = {Start: "submit", Input: "decide", Decision: "coordinate", Receipt: "work"}
 
 
 class RunRef(NamedTuple):
@@ -94,12 +93,24 @@ def unseal(run: RunRef, line: bytes, trust: Trust, not_before_ms: int = 0) -> Op
     digest = digest_of(run, body)
     if not trust.authentic(key, digest, signature):
         raise BadEntry("its signature does not match: it was edited, forged or copied from another run")
-    if (role := ROLES[type(entry)]) not in key.roles:
+    if (role := _role_for(entry)) not in key.roles:
         raise BadEntry(f'the key {key_id} lacks the role "{role}"')
     # The time is not signed, so an entry counts as no older than those before it.
     if key.revoked_ms is not None and max(at_ms, not_before_ms) >= key.revoked_ms:
         raise BadEntry(f"the key {key_id} had been revoked")
     return Opened(entry, at_ms, key, digest[:16].hex())
+
+
+def _role_for(entry: Start | Input | Decision | Receipt) -> Role:
+    match entry:
+        case Receipt():
+            return "work"
+        case Start(parent=None):
+            return "submit"
+        case Input(by=str()):
+            return "decide"
+        case _:
+            return "coordinate"
 
 
 def name_of(run: RunRef, sealed: bytes) -> str:

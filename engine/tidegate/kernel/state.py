@@ -1,18 +1,18 @@
 """What the verified entries say of a whole run."""
 
-from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections import Counter, defaultdict, deque
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from hashlib import blake2b
-from typing import Any
 
 import msgspec
 
 from tidegate.kernel.agenda import Agenda
-from tidegate.kernel.entries import Decision, RunStatus, Start
-from tidegate.kernel.seals import RunRef
-from tidegate.kernel.steps import Attempt, Final, Release, Step
+from tidegate.kernel.entries import NULL, Cancelled, Decision, Input, RunStatus, Start
+from tidegate.kernel.program import Declaration, Program
+from tidegate.kernel.seals import BadEntry, RunRef
+from tidegate.kernel.steps import Attempt, Release, Step
 
 
 @dataclass(frozen=True)
@@ -24,32 +24,24 @@ class Fault:
         return f"entry {self.position} is bad: {self.reason}"
 
 
-def request_of(start: Start) -> dict[str, bytes]:
-    """Returns the parts that must be equal for a second start of an id to be the same run."""
+def request_of(start: Start) -> dict[str, str]:
+    """Returns digests of the parts that must be equal for a second start of an id to be the same run."""
     parts = {
-        "plan": start.program,
+        "plan": (start.program, start.parent),  # it names its children by their content
         "inputs": start.inputs,
         "principal": start.grant.principal,
         "intent": start.grant.intent,
         "labels": start.grant.labels,  # rules read them, so they are authority
     }
-    return {name: msgspec.json.encode(part, order="sorted") for name, part in parts.items()}
+    return {name: digest(msgspec.json.encode(part, order="sorted")) for name, part in parts.items()}
 
 
-class Results(Mapping[str, Any]):
-    """The `steps` of expressions. A result is decoded only if one reads it."""
+def digest(content: bytes | msgspec.Raw) -> str:
+    return blake2b(content, digest_size=16).hexdigest()
 
-    def __init__(self, steps: dict[str, Step]) -> None:
-        self._steps = steps
 
-    def __getitem__(self, step: str) -> Any:
-        return self._steps[step].value
-
-    def __iter__(self) -> Iterator[str]:
-        return iter(self._steps)
-
-    def __len__(self) -> int:
-        return len(self._steps)
+def item_name(step: Step, index: int) -> str:
+    return f"{step.id}[{index}]"
 
 
 class RunState:
@@ -66,34 +58,66 @@ class RunState:
         self.stalled: str | None = None  # why this process must not decide for the run
         self.started_ms: int | None = None
         self.latest_ms = 0
+
+        self.tools: dict[str, Declaration] = {}
+        self.plans: dict[str, Program] = {}
         self.steps: dict[str, Step] = {}
+        self.size = 0  # steps and items, those whose turn has not come included
+        self.unfinished = 0
+        self.rounds = 0  # of a planner
+        self.answer = NULL
         self.agenda = Agenda()
+
+        self.waves = 0
         self.offers: dict[str, Release] = {}
         self.offered: Counter[str] = Counter()  # by queue
-        self.held: dict[str, Attempt] = {}  # by nonce: running attempts, and lost effects that may yet report
-        self.unfinished = 0
-        self.waves = 0
+        self.attempts: dict[str, Attempt] = {}  # by nonce
+        self.held: dict[str, Attempt] = {}  # running attempts, and lost effects that may yet report
+        self.signals: defaultdict[str, deque[msgspec.Raw]] = defaultdict(deque)  # that no step has taken
+        self.listeners: defaultdict[str, dict[str, Step]] = defaultdict(dict)
+        # Steps whose child has yet to confirm its start, its resume or this cancel.
+        self.errands: dict[str, Cancelled | None] = {}
+
+        self.deadline_ms: int | None = None
+        self.expired = False
         self.failure: str | None = None
+        self.cancel: Input | None = None
+        self.undoing = True  # unless a cancel says otherwise
+        self.has_undo = False
+        self.resumes = 0
         self.status: RunStatus = "running"
+        self.timed = False
         self.end: Decision | None = None
         self.ended_ms: int | None = None
 
     @cached_property
-    def _key_prefix(self) -> bytes:
-        parts = [self.run.app.encode(), self.run.id.encode(), *request_of(self.start).values()]
-        return blake2b(b"\0".join(parts), digest_size=32).digest()
+    def _key_prefix(self) -> str:
+        return "\0".join([*self.run, *request_of(self.start).values()])
 
     def idempotency_key(self, step: Step) -> str:
         # Not random: a run that is started again on a restored ledger shows providers the same keys.
-        return blake2b(self._key_prefix + step.id.encode(), digest_size=16).hexdigest()
+        return digest(f"{self._key_prefix}\0{step.id}\0{step.generation}".encode())
 
     @property
-    def scope(self) -> dict[str, Any]:
-        return {"inputs": self.start.inputs, "steps": Results(self.steps)}
+    def stopping(self) -> bool:
+        return self.failure is not None or self.cancel is not None
 
     @property
     def residual(self) -> list[str]:
-        return [step.id for step in self.steps.values() if step.owed]
+        return [name for step in self.steps.values() if step.owed and not step.is_item for name in _owed(step)]
+
+    def step(self, name: str) -> Step:
+        if step := self.steps.get(name):
+            return step
+        raise BadEntry("it names a step that the run does not have")
+
+    def halts(self, step: Step) -> bool:
+        """Whether the step may begin nothing more, its own deadline aside."""
+        if step.undoes:
+            return not self.undoing
+        if self.cancel or (step.group and step.group.fan and step.group.fan.broken):
+            return True
+        return self.failure is not None and step.spec.join != "always"
 
     def offer(self, step: Step, release: Release) -> None:
         self.withdraw(step)
@@ -107,16 +131,14 @@ class RunState:
             del self.offers[step.id]
             step.offer = None
 
-    def finish(self, step: Step, final: Final, *, owed: bool) -> None:
-        """Gives a step its last status. A late success may replace a failure, but dependents are told once."""
-        self.withdraw(step)
-        told = step.final is not None
-        step.final, step.owed = final, owed
-        if told:
-            return
-        self.unfinished -= 1
-        for dependent in step.dependents:
-            dependent.unmet -= 1
-            dependent.blocked |= final != "succeeded"
-            if not dependent.unmet:
-                self.agenda.touch(dependent.id)
+    def touch_all(self) -> None:
+        for name in self.steps:
+            self.agenda.touch(name)
+
+
+def _owed(step: Step) -> Iterator[str]:
+    fan = step.fan
+    items = [] if fan is None else [item.id for item in fan.items if item.owed]
+    if fan is not None:
+        items += [item_name(step, index) for index in range(len(fan.items), len(fan.values))]
+    yield from items or [step.id]

@@ -1,15 +1,18 @@
 """What the verified entries say of one step and its attempts."""
 
+from collections import deque
+from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import msgspec
 
-from tidegate.kernel.entries import NULL, Call, Claim, Input, Outcome, Receipt
+from tidegate.kernel.entries import NULL, Approved, Ask, Call, Claim, Heard, Input, Outcome, Receipt
 from tidegate.kernel.program import Declaration, StepSpec
 
 Final = Literal["succeeded", "failed", "refused", "skipped"]
-_UNREAD = object()
+UNREAD = object()
+_LOSSES: dict[str, Outcome | Literal["lost"]] = {"worker": "lost", "deadline": "timeout", "stopped": "abandoned"}
 
 
 @dataclass(slots=True)
@@ -21,15 +24,17 @@ class Release:
     at_ms: int
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, eq=False)
 class Attempt:
     """One claimed try at a step, or one claimed probe."""
 
+    step: "Step"
+    generation: int
     release: Release
     claim: Claim
     began_ms: int
     receipt: Receipt | None = None
-    lost: Literal["worker", "deadline"] | None = None
+    lost: Literal["worker", "deadline", "stopped"] | None = None
     worker_gone: bool = False
     ended_ms: int = 0
     absent_by: Literal["probe", "person"] | None = None
@@ -49,9 +54,7 @@ class Attempt:
         # A late word on an effect always counts. A late read has been replaced.
         if self.receipt and (self.is_effect or not self.lost):
             return self.receipt.outcome
-        if self.lost:
-            return "timeout" if self.lost == "deadline" else "lost"
-        return None
+        return _LOSSES[self.lost] if self.lost else None
 
     @property
     def held(self) -> bool:
@@ -63,36 +66,131 @@ class Attempt:
         return self.is_effect and self.ending in ("lost", "timeout", "raised") and not self.absent_by
 
 
+class Objection(NamedTuple):
+    """Why a step gets no further attempt."""
+
+    outcome: Outcome
+    error: str
+
+
 @dataclass(slots=True)
+class Pool:
+    """Lets only so many of a fan-out's items, or of their undos, be under way."""
+
+    free: int
+    line: deque["Step"] = field(default_factory=deque)
+
+
+@dataclass(slots=True)
+class Fan:
+    """A for_each step once its list is known. An item becomes a step only when its turn comes."""
+
+    values: list[msgspec.Raw]
+    pool: Pool
+    tolerated: int
+    items: list["Step"] = field(default_factory=list)
+    open: int = 0
+    failed: int = 0
+    wound: int | None = None  # items not yet unwound, once unwinding has reached them
+
+    @property
+    def broken(self) -> bool:
+        return self.failed > self.tolerated
+
+
+@dataclass(slots=True)
+class Child:
+    id: str
+    resumes: int = 0  # that the parent has asked for
+    heard: Heard | None = None
+
+
+@dataclass(slots=True, eq=False)
 class Step:
     id: str
     spec: StepSpec
-    tool: Declaration
-    unmet: int  # dependencies that have not finished
+    tool: Declaration | None
+    needs: Sequence["Step"] = ()
     dependents: list["Step"] = field(default_factory=list)
-    blocked: bool = False  # a dependency finished without succeeding
+    unmet: int = 0  # dependencies that have not finished
+    ready_ms: int = 0  # when the last of them did
+    generation: int = 0  # a step that is undone and done again gets a new key
+
+    fan: Fan | None = None
+    group: "Step | None" = None  # of an item, or of an item's undo
+    index: int = 0
+    permit: bool = True  # from its group's pool
+
     first: Release | None = None
     offer: Release | None = None  # released, and not yet claimed
     running: Attempt | None = None
     attempts: list[Attempt] = field(default_factory=list)
-    objection: Receipt | None = None  # a refusal, invalid arguments or an unusable result
-    resolution: Input | None = None
+    past: list[Attempt] = field(default_factory=list)  # of earlier polls, and from before a resume
+    objection: Objection | None = None
     doubted: bool = False
     doubled: bool = False
+
+    began: msgspec.Raw | None = None
+    answered: bool = False  # a signal or an approval has come
+    ask: Ask | None = None
+    ask_ends_ms: int | None = None
+    approvals: tuple[Approved, ...] = ()
+    defaults: dict[str, Any] = field(default_factory=dict)  # as they were approved
+    words: tuple[tuple[Input, int], ...] = ()  # what people have said of it, and when
+    child: Child | None = None
+
     final: Final | None = None
     owed: bool = True
+    cut_short: bool = False  # it ended without having had its full chance
+    carried: bool = False  # done before a resume, and now only waiting to keep its dependents in order
     result: msgspec.Raw = field(default_factory=lambda: NULL)
     error: str | None = None
-    _value: Any = _UNREAD
+    decoded: Any = UNREAD
+
+    undoes: "Step | None" = None
+    undo: "Step | None" = None
+    undone: bool = False
+    unwound: bool = False
+    later: int = 0  # dependents not yet unwound
+
+    @property
+    def is_fan(self) -> bool:
+        return self.spec.for_each is not None and self.group is None
+
+    @property
+    def is_item(self) -> bool:
+        return self.group is not None and self.undoes is None
+
+    @property
+    def owner(self) -> "Step":
+        """The step whose dependencies, join and deadline apply."""
+        return self.group if self.group and self.undoes is None else self
+
+    @property
+    def deadline_ms(self) -> int | None:
+        limit_ms = self.spec.deadline_ms
+        return None if limit_ms is None or self.owner.unmet else self.owner.ready_ms + limit_ms
+
+    @property
+    def begun(self) -> bool:
+        return self.first is not None or self.began is not None
+
+    @property
+    def unusable(self) -> bool:
+        return self.final != "succeeded" and self.objection is not None and self.objection.outcome == "unusable"
 
     @property
     def happened(self) -> bool:
-        return self.final == "succeeded" or (self.objection is not None and self.objection.outcome == "unusable")
+        return self.final == "succeeded" or self.carried or self.unusable
 
     @property
     def unsettled(self) -> list[Attempt]:
         """The attempts whose effect may have happened."""
         return [] if self.happened else [attempt for attempt in self.attempts if attempt.unsettled]
+
+    @property
+    def possibly_done(self) -> bool:
+        return bool(self.unsettled or (self.child and self.child.heard and self.child.heard.possibly_done))
 
     @property
     def in_doubt(self) -> bool:
@@ -101,15 +199,8 @@ class Step:
     @property
     def value(self) -> Any:
         """What expressions read: the result, or null for a step that did not succeed."""
-        if self.final != "succeeded":
+        if self.final != "succeeded" and not self.carried:
             return None
-        if self._value is _UNREAD:
-            self._value = msgspec.json.decode(self.result)
-        return self._value
-
-    def find(self, nonce: str | None) -> Attempt | None:
-        for attempt in reversed(self.attempts):
-            for candidate in (attempt, *attempt.probes):
-                if candidate.claim.nonce == nonce:
-                    return candidate
-        return None
+        if self.decoded is UNREAD:
+            self.decoded = [item.value for item in self.fan.items] if self.fan else msgspec.json.decode(self.result)
+        return self.decoded

@@ -2,34 +2,18 @@
 
 from collections import Counter
 
-import msgspec
 from msgspec.structs import replace
 
-from tidegate.kernel.entries import Call, Failed, encode
-from tidegate.kernel.recovery import Probe, Try, runs_alone
+from tidegate.kernel.entries import Call, Failed
+from tidegate.kernel.moves import Probe, Try
+from tidegate.kernel.recovery import runs_alone
+from tidegate.kernel.scopes import Unusable, evaluate, stored
 from tidegate.kernel.state import RunState
 from tidegate.kernel.steps import Step
-from tidegate_policies.expressions import ExpressionError
-from tidegate_policies.limits import MAX_VALUE_BYTES
-from tidegate_policies.templates import render
 
 # A wide graph goes out in windows, so that no worker has to read a huge decision.
 WINDOW_CALLS = 512
 WINDOW_BYTES = 16 * 1024 * 1024
-
-
-class Unusable(Exception):
-    """A step's arguments, or the run's output, cannot be made from the results."""
-
-
-def evaluate(state: RunState, template: object, what: str) -> msgspec.Raw:
-    try:
-        value = encode(render(template, state.scope))
-    except ExpressionError as error:
-        raise Unusable(f"{what}: {error}") from None
-    if len(value) > MAX_VALUE_BYTES:
-        raise Unusable(f"{what}: {len(value):,} bytes is over the limit of {MAX_VALUE_BYTES >> 20} MB")
-    return msgspec.Raw(value)
 
 
 def gather(state: RunState) -> tuple[list[Call], list[Failed]]:
@@ -54,38 +38,67 @@ def gather(state: RunState) -> tuple[list[Call], list[Failed]]:
     return _mark_unblocking(state, calls, more), failures
 
 
-def _call(state: RunState, step: Step, move: Try | Probe) -> Call:
-    call = (step.first and step.first.call) or Call(
+def last_claim_ms(state: RunState, step: Step, move: Try | Probe) -> int | None:
+    if isinstance(move, Probe):
+        return None
+    times = (move.repeat_until_ms, step.deadline_ms, step.ask_ends_ms, None if state.stopping else state.deadline_ms)
+    return min((at_ms for at_ms in times if at_ms is not None), default=None)
+
+
+def _first_call(state: RunState, step: Step, move: Try | Probe) -> Call:
+    tool = step.tool
+    assert tool
+    what = "arguments"
+    return Call(
         step=step.id,
         tool=step.spec.tool,
-        args=evaluate(state, step.spec.args, "arguments"),
+        args=stored(state.start.inputs, what) if tool.planner else evaluate(state, step, step.spec.args, what),
         key=state.idempotency_key(step),
-        signature=step.tool.signature,
-        timeout_ms=step.spec.timeout_ms or step.tool.timeout_ms,
-        queue=step.tool.queue,
+        signature=tool.signature,
+        timeout_ms=step.spec.timeout_ms or tool.timeout_ms,
+        queue=tool.queue,
+        before_ms=last_claim_ms(state, step, move),
+        poll=step.spec.until is not None,
+        attempt=len(step.past) + 1,
     )
-    if not step.attempts:
-        return call
-    defaults = next((attempt.claim.defaults for attempt in step.attempts if attempt.is_effect), {})
+
+
+def _call(state: RunState, step: Step, move: Try | Probe) -> Call:
+    if step.first is None:
+        return _first_call(state, step, move)
+    made = len(step.past) + len(step.attempts)
+    call = replace(
+        step.first.call,
+        defaults=next((attempt.claim.defaults for attempt in step.attempts if attempt.is_effect), step.defaults),
+        approvals=step.approvals,
+        before_ms=last_claim_ms(state, step, move),
+        unblocks=False,
+        alone=False,
+        repeat_until_ms=None,
+    )
     if isinstance(move, Probe):
-        return replace(call, attempt=len(step.attempts), defaults=defaults, probe=True, judges=move.judges)
-    return replace(
-        call,
-        attempt=len(step.attempts) + 1,
-        defaults=defaults,
-        alone=runs_alone(step),
-        repeat_until_ms=move.repeat_until_ms,
-    )
+        return replace(call, attempt=made, probe=True, judges=move.judges)
+    alone = bool(step.attempts) and runs_alone(step)
+    return replace(call, attempt=made + 1, alone=alone, repeat_until_ms=move.repeat_until_ms)
 
 
 def _mark_unblocking(state: RunState, calls: list[Call], more: bool) -> list[Call]:
-    """Marks each call that has a dependent which does not need the whole wave, or a window waiting behind it."""
+    """Marks each call whose success gives the run something to decide before the whole wave is over."""
     if len(calls) < 2:
         return calls
-    needed = Counter(dependent.id for call in calls for dependent in state.steps[call.step].dependents)
+    steps = [state.steps[call.step] for call in calls]
+    owners = Counter(step.owner for step in steps)
+    needed: Counter[Step] = Counter()
+    for owner, count in owners.items():
+        needed.update(dict.fromkeys(owner.dependents, count))
+    early = {
+        owner: any(needed[dependent] < len(calls) for dependent in owner.dependents)
+        or bool(owner.fan and (owner.fan.pool.line or len(owner.fan.items) < len(owner.fan.values)))
+        for owner in owners
+    }
     return [
         replace(call, unblocks=True)
-        if more or any(needed[dependent.id] < len(calls) for dependent in state.steps[call.step].dependents)
+        if more or early[step.owner] or call.poll or step.undoes or state.stopping
         else call
-        for call in calls
+        for call, step in zip(calls, steps, strict=True)
     ]

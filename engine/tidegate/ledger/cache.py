@@ -2,10 +2,11 @@
 
 import threading
 from collections import OrderedDict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 
-from tidegate.errors import TidegateError
+from tidegate.errors import Refused, TidegateError
+from tidegate.kernel.entries import Call, Decision, Entry, Input, Start
 from tidegate.kernel.fold import fold
 from tidegate.kernel.seals import RunRef, Trust
 from tidegate.kernel.state import RunState
@@ -15,6 +16,7 @@ _MAX_RUNS = 2000
 _MAX_BYTES = 64 * 1024 * 1024
 _ALWAYS_KEPT = 8  # a run larger than the whole cache must not be read from its start for every decision
 
+Seal = Callable[[RunRef, Entry], bytes]
 AnyLock = AbstractContextManager[object, None]
 
 
@@ -51,6 +53,17 @@ class Replica:
                 if self.mark.seen >= page.length:
                     return
             page = None
+
+    def append(self, entry: Start | Input | Decision, seal: Seal, kept: Sequence[Call] = ()) -> int | None:
+        """Returns the entry's position, or None if another came first. Either way it catches up."""
+        page = self._ledger.commit(self.state, self.mark, entry, seal(self.run, entry), kept)
+        faults = len(self.state.faults)
+        self.catch_up(page)
+        if own := [fault for fault in self.state.faults[faults:] if fault.position == page.position]:
+            # Or its author would make the same entry again without end.
+            self.state.stalled = f"what this process signs does not verify: {own[0]}"
+            raise Refused(self.state.stalled)
+        return None if page.position < 0 else page.position
 
     def _absorb(self, lines: list[bytes]) -> None:
         try:

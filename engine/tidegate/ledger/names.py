@@ -4,17 +4,22 @@ tg1:{<shard>}:<app>:log:<run>                   list    the run's entries: the o
 tg1:{<shard>}:<app>:board:<run>                 hash    what the scripts need; see common.lua
 tg1:{<shard>}:<app>:todo:<wave>:<queue>:<run>   list    released steps that no worker has taken
 tg1:{<shard>}:<app>:bell:<run>                  stream  rings when the run ends, and soon expires
-tg1:{<shard>}:<app>:runs                        zset    run → when it started
+tg1:{<shard>}:<app>:runs                        zset    run → when it started, in µs
+tg1:{<shard>}:<app>:runs:<status>               zset    the same, for one status
+tg1:{<shard>}:<app>:runs:label:<name>␟<value>   zset    the same, for one label
 tg1:{<shard>}:due                               zset    <app>/<run> → when the continuation service next looks
 tg1:{<shard>}:held:<worker>                     hash    nonce → <app>/<run>, for claims with no receipt
 tg1:{<shard>}:served                            hash    <app>/<queue> → when the newest hint that arrived was sent
 tg1:{<shard>}:apps                              set     the apps that have runs
 tg1:{fleet}:members                             hash    worker or continuation service → its lease
+tg1:{fleet}:tools:<app>                         hash    queue → its tools' signed schemas
+tg1:{limits}:…                                          tools' rates and concurrency; see limits.lua
 tg1:alive:<member>                              channel on which a member's connection shows
 
 A script touches one shard, and the shard is the hash tag.
 """
 
+from collections.abc import Mapping
 from functools import lru_cache
 from typing import NamedTuple
 from zlib import crc32
@@ -22,6 +27,7 @@ from zlib import crc32
 from tidegate.kernel.seals import FORMAT, RunRef
 
 SHARDS = tuple(f"tg{FORMAT}:{{{number}}}" for number in range(16))
+LIMITS = f"tg{FORMAT}:{{limits}}"
 MEMBERS = f"tg{FORMAT}:{{fleet}}:members"
 
 
@@ -52,6 +58,15 @@ def todo(run: RunRef, wave: int, queue: str) -> str:
 
 def runs(shard: str, app: str) -> str:
     return f"{shard}:{app}:runs"
+
+
+def indexes(labels: Mapping[str, str], status: str | None = None) -> list[str]:
+    """Returns the endings that turn `runs` into each index that lists such a run."""
+    return ["", *(f":label:{name}\x1f{value}" for name, value in labels.items()), *([f":{status}"] if status else [])]
+
+
+def tools(app: str) -> str:
+    return f"tg{FORMAT}:{{fleet}}:tools:{app}"
 
 
 def due(shard: str) -> str:

@@ -4,8 +4,9 @@ from typing import Any
 
 from tidegate.kernel.seals import RunRef
 from tidegate.ledger import names
+from tidegate.ledger.changes import TODO_TTL_S
 from tidegate.ledger.connection import reaching
-from tidegate.ledger.store import TODO_TTL_S, WATCH_MS, Ledger
+from tidegate.ledger.store import WATCH_MS, Ledger
 
 _DUE_PER_SHARD = 16
 

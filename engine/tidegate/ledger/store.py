@@ -1,39 +1,28 @@
 """The atomic operations on one run's ledger, each a call of one Lua script."""
 
-from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from hashlib import sha1
-from importlib.resources import files
 from typing import Any, NamedTuple
 
 from redis.exceptions import NoScriptError, ResponseError
 
 from tidegate.errors import Unavailable
-from tidegate.kernel.entries import DONE, ENDED, Call, Claim, Decision, Input, Lost, Receipt, Start, Withdrawn, encode
-from tidegate.kernel.seals import UNSIGNED, RunRef, name_of
+from tidegate.kernel.entries import DONE, ENDED, Call, Claim, Decision, Input, Receipt, Start, encode
+from tidegate.kernel.seals import UNSIGNED, RunRef
+from tidegate.kernel.state import RunState
 from tidegate.kernel.steps import Release
 from tidegate.ledger import names
+from tidegate.ledger.changes import changes_of
 from tidegate.ledger.connection import unavailable
+from tidegate.ledger.scripts import Script, load_scripts
 from tidegate.ledger.wire import Command, Trip, Wire
 
 # Enough of a line to hold its time in microseconds and its signature or nonce, which no other history shares.
 _TIP_BYTES = 120
-TODO_TTL_S = 3600
 WATCH_MS = 1000  # after any entry, the continuation service looks at the run within this time
 
 
-class Script(NamedTuple):
-    source: bytes
-    sha: str
-
-    @classmethod
-    def load(cls, name: str) -> "Script":
-        source = b"".join((files(__package__) / "lua" / f"{part}.lua").read_bytes() for part in ("common", name))
-        return cls(source, sha1(source, usedforsecurity=False).hexdigest())
-
-
-SCRIPTS = {name: Script.load(name) for name in ("read", "commit", "take", "claim", "settle", "reschedule", "ending")}
+SCRIPTS = load_scripts("common", "read", "commit", "take", "claim", "settle", "reschedule", "ending", "prune")
 
 
 class Mark(NamedTuple):
@@ -79,49 +68,31 @@ class Ledger:
         return Page(*self._call("read", run, (), {"seen": mark.seen}, b"", mark.tip))
 
     def commit(
-        self, run: RunRef, mark: Mark, entry: Start | Input | Decision, sealed: bytes, kept: Sequence[Call] = ()
+        self, state: RunState, mark: Mark, entry: Start | Input | Decision, sealed: bytes, kept: Sequence[Call] = ()
     ) -> Page:
         """Appends by compare-and-set. `kept` are the first calls of one queue, which the caller will run itself."""
+        run = state.run
         keys = names.keys_of(run)
         more_keys = [keys.bell, names.runs(keys.shard, run.app), names.apps(keys.shard)]
-        given: dict[str, Any] = {"seen": mark.seen}
-        match entry:
-            case Start():
-                given.update(strict=True, status="running", id=run.id, app=run.app)
-            case Input():
-                given.update(close=[(entry.says.step, False)])
-            case Decision():
-                by_queue: defaultdict[str, list[str]] = defaultdict(list)
-                for call in entry.calls:
-                    by_queue[call.queue].append(call.step)
-                more_keys += [names.todo(run, entry.wave, queue) for queue in by_queue]
-                given.update(
-                    strict=bool(entry.verdicts) or not entry.calls,
-                    status=entry.status,
-                    ended=entry.status in ENDED,
-                    close=[
-                        (verdict.step, isinstance(verdict, Lost) and verdict.nonce)
-                        for verdict in entry.verdicts
-                        if isinstance(verdict, Lost | Withdrawn)
-                    ],
-                    wave=entry.wave,
-                    ttl=TODO_TTL_S,
-                    release=name_of(run, sealed),
-                    todo=[
-                        {"steps": steps, "kept": len(kept) if kept and kept[0].queue == queue else 0}
-                        for queue, steps in by_queue.items()
-                    ],
-                )
+        given: dict[str, Any] = {"seen": mark.seen, "id": run.id} | changes_of(state, entry, sealed, kept)
+        more_keys += [names.todo(run, given["wave"], todo["queue"]) for todo in given.get("todo", ())]
         # Nobody is told of a start, an input or an end that a failover could undo.
         confirm = not isinstance(entry, Decision) or entry.status in ENDED
         return Page(*self._call("commit", run, more_keys, given, sealed, mark.tip, confirm=confirm))
 
     def take(
-        self, run: RunRef, wave: int, queue: str, count: int, position: int | None = None, sent_ms: int = 0
+        self,
+        run: RunRef,
+        wave: int,
+        queue: str,
+        count: int,
+        position: int | None = None,
+        sent_ms: int = 0,
+        step: str | None = None,
     ) -> tuple[list[str], bytes]:
         """Returns steps of the wave that nobody has taken and, given its position, the wave's decision."""
         keys = (names.todo(run, wave, queue), names.served(names.keys_of(run).shard))
-        given: dict[str, Any] = {"count": count}
+        given: dict[str, Any] = {"count": count, "step": step or False}
         if position is not None:
             given.update(position=position, sent=sent_ms, queue=f"{run.app}/{queue}")
         steps, line = self._call("take", run, keys, given)
@@ -141,8 +112,8 @@ class Ledger:
     def claim(self, run: RunRef, release: Release, claim: Claim) -> Claimed | None:
         call = release.call
         given = {"step": call.step, "release": release.name, "nonce": claim.nonce, "timeout": call.timeout_ms}
-        if call.repeat_until_ms is not None:
-            given["before"] = call.repeat_until_ms
+        if call.before_ms is not None:
+            given["before"] = call.before_ms
         keys = (names.held(names.keys_of(run).shard, claim.worker),)
         line = b" ".join((UNSIGNED, UNSIGNED, encode(claim)))
         claimed = self._call("claim", run, keys, given, line, confirm=claim.impact != "observe")
@@ -178,6 +149,13 @@ class Ledger:
     def reschedule(self, run: RunRef, mark: Mark, at_ms: int | None, *, sooner: bool = False) -> None:
         self._call("reschedule", run, (), {"seen": mark.seen, "at": at_ms or False, "sooner": sooner}, b"", mark.tip)
 
+    def prune(self, state: RunState, mark: Mark, tombstone: bytes) -> bool:
+        """Frees an ended run and leaves a tombstone, unless an entry has come since `mark`."""
+        run = state.run
+        given = {"seen": mark.seen, "id": run.id, "indexes": names.indexes(state.start.grant.labels, state.status)}
+        keys = (names.runs(names.keys_of(run).shard, run.app),)
+        return bool(self._call("prune", run, keys, given, tombstone, mark.tip, confirm=True))
+
     def many(self, commands: Sequence[Command]) -> list[Any]:
         """Runs plain commands in one trip, and returns their raw replies."""
         return self._accept(self.trip(commands)[0]) if commands else []
@@ -195,10 +173,21 @@ class Ledger:
         keys = names.keys_of(run)
         given["member"] = keys.member
         given["watch"] = WATCH_MS
+        all_keys = (keys.log, keys.board, keys.due, *more_keys)
+        return self.run_script(SCRIPTS[name], all_keys, given, *more, confirm=confirm, first=first)
+
+    def run_script(
+        self,
+        script: Script,
+        keys: Sequence[str],
+        given: dict[str, Any],
+        *more: bytes,
+        confirm: bool = False,
+        first: Command | None = None,
+    ) -> Any:
         if self.clock_us:
             given["stamp"] = str(self.clock_us())
-        script = SCRIPTS[name]
-        arguments = (3 + len(more_keys), keys.log, keys.board, keys.due, *more_keys, encode(given), *more)
+        arguments = (len(keys), *keys, encode(given), *more)
         command = ("EVALSHA", script.sha, *arguments)
         replies, confirmed = self.trip((first, command) if first else (command,), confirm)
         if isinstance(replies[-1], NoScriptError):

@@ -2,11 +2,12 @@
 -- Returns what read.lua does, and the entry's position or -1. A second run finds its own entry in the way.
 --
 -- KEYS[4..6] the bell, the app's runs and the shard's apps; KEYS[7..] a todo list for each of given.todo
+-- The indexes by status and by label are named after the app's runs, and share its hash tag.
 
 if not continues() then return {now, -1, {}, -1} end
 local length = redis.call('LLEN', log)
-local fence = given.strict and length or tonumber(redis.call('HGET', board, 'fence') or 0)
-if fence > given.seen then
+local fence, status, started = unpack(redis.call('HMGET', board, 'fence', 'status', 'started'))
+if math.max(tonumber(fence or 0), given.strict and length or 0) > given.seen then
   if given.seen == 0 then write_again() end
   return {now, length, (tail(given.seen)), -1}
 end
@@ -14,8 +15,15 @@ end
 length = append(ARGV[2])
 redis.call('HSET', board, 'fence', length)
 if length == 1 then
-  redis.call('ZADD', KEYS[5], now, given.id)
+  started = stamp
+  redis.call('HSET', board, 'started', started)
   redis.call('SADD', KEYS[6], given.app)
+  for _, index in ipairs(given.indexes) do redis.call('ZADD', KEYS[5] .. index, started, given.id) end
+end
+if given.status and given.status ~= status then
+  if status then redis.call('ZREM', KEYS[5] .. ':' .. status, given.id) end
+  redis.call('ZADD', KEYS[5] .. ':' .. given.status, started or stamp, given.id)
+  redis.call('HSET', board, 'status', given.status)
 end
 
 for _, closing in ipairs(given.close or {}) do
@@ -37,13 +45,13 @@ end
 if opened > 0 then redis.call('HSET', board, 'w:' .. given.wave, opened) end
 
 if given.ended then
-  redis.call('DEL', board)
-  redis.call('HSET', board, 'fence', length, 'status', given.status, 'end', length - 1)
-  redis.call('ZREM', due, given.member)
+  redis.call('HSET', board, 'end', length - 1)
   redis.call('XADD', KEYS[4], 'MAXLEN', 1, '*', 'ended', 1)
   redis.call('EXPIRE', KEYS[4], 5)
-else
-  if given.status then redis.call('HSET', board, 'status', given.status) end
-  watch()
+elseif given.resumed then
+  redis.call('HDEL', board, 'end')
+  redis.call('DEL', KEYS[4])
 end
+-- A child stays due until its parent has heard of its end.
+if given.ended and not given.child then redis.call('ZREM', due, given.member) else watch() end
 return {now, length, (tail(given.seen)), length - 1}

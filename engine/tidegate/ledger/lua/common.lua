@@ -1,4 +1,4 @@
--- Opens every script. The scripts know nothing of plans, never decode an entry, and are safe to run twice.
+-- Opens every script on a run. The scripts know nothing of plans, never decode an entry, and are safe to run twice.
 --
 -- KEYS     the run's log, its board and its shard's due set; then each script's own
 -- ARGV     the script's settings, as JSON; an entry; the start of the last line that the caller has read
@@ -9,19 +9,12 @@
 --   w:<wave>     how many slots of the wave are left; the chord's join
 --   n:<step>     why a worker passed the step by
 --   status, end  the last decision's status, and the position of the one that ended the run
+--   started      the run's score in the indexes
+--   pruned       what is remembered of a run whose log was archived
 --   again        see write_again
 --   note         why the run was set aside
 
 local log, board, due = KEYS[1], KEYS[2], KEYS[3]
-local given = cjson.decode(ARGV[1])
-
--- A test gives the time. Otherwise it is Redis's, and never a host's.
-local stamp = given.stamp
-if not stamp then
-  local time = redis.call('TIME')
-  stamp = time[1] .. string.format('%06d', time[2])
-end
-local now = tonumber(string.sub(stamp, 1, -4))
 
 local function append(entry)
   return redis.call('RPUSH', log, stamp .. ' ' .. entry)

@@ -1,4 +1,4 @@
--- Returns the line that ended the run, if one has.
+-- Returns the line that ended the run, if one has; an empty one if the run was pruned.
 
-local position = redis.call('HGET', board, 'end')
-return position and redis.call('LINDEX', log, position)
+local position, pruned = unpack(redis.call('HMGET', board, 'end', 'pruned'))
+return (pruned and '') or (position and redis.call('LINDEX', log, position))

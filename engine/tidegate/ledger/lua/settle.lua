@@ -26,7 +26,7 @@ if slot and slot.release == given.release and slot.nonce == given.nonce then
   -- A timely success contradicts no release, so a wide wave does not keep decisions from landing.
   if eventful then redis.call('HSET', board, 'fence', length) end
   watch()
-elseif given.nonce and (given.effect or still_claimed()) then
+elseif given.nonce and (given.effect or still_claimed()) and redis.call('HEXISTS', board, 'pruned') == 0 then
   -- Late, or a second run of this script. An effect's receipt is kept even where a restore lost its claim.
   if recorded(given.position) then
     write_again()

@@ -7,6 +7,10 @@ if given.sent and given.sent <= now and given.sent > tonumber(redis.call('HGET',
   redis.call('HSET', KEYS[5], given.queue, given.sent)
 end
 local steps = {}
+if given.step then
+  local slot = slot_of(given.step)
+  if slot and not slot.nonce then steps[1] = given.step end
+end
 while #steps < given.count do
   local step = next_open(KEYS[4])
   if not step then break end

@@ -1,0 +1,101 @@
+"""What a decision says of a run."""
+
+import msgspec
+
+from tidegate.kernel import graph
+from tidegate.kernel.attempting import stop
+from tidegate.kernel.entries import (
+    ENDED,
+    Began,
+    Decision,
+    Doubted,
+    Expired,
+    Failed,
+    Heard,
+    Lost,
+    Skipped,
+    Succeeded,
+    Undoing,
+    Verdict,
+    Withdrawn,
+)
+from tidegate.kernel.seals import Opened
+from tidegate.kernel.state import RunState
+from tidegate.kernel.steps import Child, Release, Step
+from tidegate.kernel.words import deliver
+
+_lists = msgspec.json.Decoder(list[msgspec.Raw])
+
+
+def apply_decision(state: RunState, decision: Decision, opened: Opened) -> None:
+    for verdict in decision.verdicts:
+        if isinstance(verdict, Expired):
+            state.expired, state.deadline_ms = True, None
+            graph.fail_run(state, f"the deadline of {(state.start.program.deadline_ms or 0) / 1000:g}s passed")
+            state.touch_all()
+        elif isinstance(verdict, Lost):
+            _lose(state, verdict, opened.at_ms)
+        else:
+            state.agenda.touch(verdict.step)
+            _apply(state, state.step(verdict.step), verdict, opened.at_ms)
+    for call in decision.calls:
+        step = state.step(call.step)
+        if call.poll and step.attempts and step.attempts[-1].ending == "done":
+            step.past += step.attempts
+            step.attempts = []
+        state.offer(step, Release(call, decision.wave, state.seen, opened.name, opened.at_ms))
+        step.doubted &= call.probe
+        state.agenda.forget(step.id)
+        if call.before_ms is not None:
+            state.agenda.defer(step.id, call.before_ms)
+    state.waves = decision.wave or state.waves
+    state.status, state.timed = decision.status, decision.timed
+    if decision.status in ENDED:
+        state.end, state.ended_ms = decision, state.ended_ms or opened.at_ms
+
+
+def _lose(state: RunState, verdict: Lost, at_ms: int) -> None:
+    if attempt := state.attempts.get(verdict.nonce):
+        attempt.lost = attempt.lost or verdict.cause
+        attempt.worker_gone = verdict.cause == "worker"
+        stop(state, attempt, at_ms)
+        state.agenda.touch(verdict.step)
+
+
+def _apply(state: RunState, step: Step, verdict: Verdict, at_ms: int) -> None:
+    match verdict:
+        case Succeeded():
+            graph.succeed(state, step, step.result)
+        case Began(value=value):
+            _begin(state, step, value, at_ms)
+        case Skipped(owed=owed):
+            graph.finish(state, step, "skipped", owed=owed)
+        case Failed(error=error, refused=refused, cut_short=cut_short):
+            graph.fail(state, step, "refused" if refused else "failed", error, cut_short=cut_short)
+        case Withdrawn():
+            state.withdraw(step)
+        case Doubted():
+            step.doubted = True
+            # The other items go on.
+            graph.yield_permit(state, step)
+        case Heard() if step.child:
+            step.child.heard, step.result = verdict, verdict.output
+        case Undoing() if spec := step.spec.undo:
+            undo = Step(
+                f"{step.id}:undo", spec, state.tools[spec.tool], undoes=step, group=step.group, index=step.index
+            )
+            undo.generation, undo.permit = state.resumes, step.group is None
+            step.undo = graph.add(state, undo)
+            graph.make_ready(state, undo)
+            graph.join_line(state, undo)
+
+
+def _begin(state: RunState, step: Step, value: msgspec.Raw, at_ms: int) -> None:
+    step.began = value
+    if step.is_fan:
+        graph.expand(state, step, _lists.decode(value))
+    elif step.spec.plan is not None:
+        step.child = Child(f"{state.run.id}:{step.id}" + (f".{step.generation}" if step.generation else ""))
+    elif step.spec.signal is not None:
+        state.listeners[step.spec.signal][step.id] = step
+        deliver(state, step.spec.signal, at_ms)

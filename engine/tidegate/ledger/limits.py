@@ -1,0 +1,52 @@
+"""Holds a tool to its rate and concurrency across the whole fleet. A step that must wait stands in line in Redis."""
+
+from typing import Any, NamedTuple
+
+from tidegate.ledger import names
+from tidegate.ledger.scripts import load_scripts
+from tidegate.ledger.store import Ledger
+
+_SCRIPTS = load_scripts("limits", "acquire", "release")
+_DUE = f"{names.LIMITS}:due"
+_DUE_AT_ONCE = 200
+
+
+class Limit(NamedTuple):
+    interval_us: int  # 0: no rate
+    concurrency: int  # 0: no limit
+    per: str | None  # a label, each of whose values has limits of its own
+
+
+class Limits:
+    def __init__(self, ledger: Ledger) -> None:
+        self._ledger = ledger
+
+    def acquire(
+        self, name: str, limit: Limit, *, worker: str, permit: str, lasts_ms: int, run: str, hint: bytes, called: bool
+    ) -> float | None:
+        """Returns the seconds until the call may begin, or None if `hint` now stands in line."""
+        given = {"interval": limit.interval_us, "concurrency": limit.concurrency, "lasts": lasts_ms}
+        wait_us = self._call("acquire", name, worker, {**given, "permit": permit, "run": run, "called": called}, hint)
+        return None if wait_us is None else wait_us / 1e6
+
+    def release(self, name: str, worker: str = "", permit: str | None = None) -> list[bytes]:
+        """Returns the hints whose turn has come."""
+        return list(self._call("release", name, worker, {"permit": permit or False}))
+
+    def call_due(self, now_ms: int) -> list[bytes]:
+        [due] = self._ledger.many([("ZRANGEBYSCORE", _DUE, "-inf", now_ms, "LIMIT", 0, _DUE_AT_ONCE)])
+        return [hint for name in due for hint in self.release(name.decode(errors="replace"))]
+
+    def release_all(self, worker: str) -> list[bytes]:
+        key = _held(worker)
+        permits, limiters = self._ledger.many([("HKEYS", key), ("HVALS", key)])
+        pairs = zip(permits, limiters, strict=False)
+        return [hint for permit, name in pairs for hint in self.release(name.decode(), worker, permit.decode())]
+
+    def _call(self, script: str, name: str, worker: str, given: dict[str, Any], *more: bytes) -> Any:
+        own = [f"{names.LIMITS}:{kind}:{name}" for kind in ("limiter", "permits", "line", "places")]
+        return self._ledger.run_script(_SCRIPTS[script], (*own, _DUE, _held(worker)), given | {"name": name}, *more)
+
+
+def _held(worker: str) -> str:
+    return f"{names.LIMITS}:held:{worker}"

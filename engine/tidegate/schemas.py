@@ -25,6 +25,8 @@ _FORMATS = {
     "base64": "bytes",
     "base64url": "bytes",
 }
+# Each travels as a list, to which none is equal. A named tuple's schema is a call of its class.
+_NOT_LISTS = {"set": "set", "frozenset": "set", "tuple": "tuple", "named-tuple": "tuple", "call": "tuple"}
 _KEY_TYPES = {"integer": "int", "number": "float", "boolean": "bool"}
 _WORDING = {"default", "title", "description"}
 _SCHEMAS_BY_NAME = {"properties", "patternProperties", "$defs"}
@@ -65,6 +67,8 @@ class _Generator(GenerateJsonSchema):
         kind = schema["type"]
         if kind in _NOT_PLAIN:
             described["x-python"] = kind
+        elif kind in _NOT_LISTS:
+            described["x-python"] = _NOT_LISTS[kind]
         elif described.get("format") in _FORMATS and _builds_object(schema):
             described.setdefault("x-python", _FORMATS[described["format"]])
         if "default" in described and plain_problem(described["default"]):

@@ -160,7 +160,8 @@ def test_a_type_with_no_json_form_is_refused_at_definition(annotation):
         *[(kind, kind.__name__.lower()) for kind in (date, datetime, timedelta, bytes, Decimal, UUID, Path)],
         *[(HttpUrl, "url"), (IPv4Address, "ipaddress"), (SecretStr, "secret")],
         *[(dict[int, str], "dict[int]"), (dict[date, str], "dict[date]")],
-        *[(kind, None) for kind in (str, dict[str, date], dict[Colour, int], tuple[int], set[int], Point, Colour)],
+        *[(set[int], "set"), (frozenset[int], "set"), (tuple[int], "tuple")],
+        *[(kind, None) for kind in (str, dict[str, date], dict[Colour, int], list[int], Point, Colour)],
     ],
 )
 def test_schemas_mark_the_types_that_are_not_plain_json(annotation, name):

@@ -8,7 +8,7 @@ from tidegate import client
 from tidegate.cli.finding import app_name, found, linked
 from tidegate.cli.output import FAILED, NOT_FINISHED, SUCCEEDED, emit, inert, say
 from tidegate.cli.summary import describe, table
-from tidegate.errors import BadInput
+from tidegate.errors import BadInput, RunNotFound
 from tidegate.evidence import Verification, verify_export
 from tidegate.keys import Keyring
 from tidegate.reports import instant
@@ -59,5 +59,8 @@ def _verification(target: str, app: str | None, keys: str | None) -> Verificatio
     if app is None and Path(target).exists() and not Path(target).is_dir():
         with Path(target).open(encoding="utf-8-sig", errors="surrogateescape") as lines:
             return verify_export(lines, keyring)
-    with found(target, app) as run:
-        return verify_export(run.export(), keyring)
+    try:
+        with found(target, app) as run:
+            return verify_export(run.export(), keyring)
+    except RunNotFound as error:
+        raise error if app else RunNotFound(f"{target}: there is no such file, and {error}") from None

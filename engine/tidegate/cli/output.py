@@ -40,6 +40,15 @@ def emit(document: Any) -> None:
     print(json.dumps(document, indent=2 if sys.stdout.isatty() else None))
 
 
+def legible(value: Any) -> str:
+    """JSON that keeps its accents, and spells what a terminal would obey in JSON's own escapes."""
+    lines = json.dumps(value, indent=2, ensure_ascii=False).split("\n")
+    return "\n".join(
+        line if line.isprintable() else "".join(char if char.isprintable() else json.dumps(char)[1:-1] for char in line)
+        for line in lines
+    )
+
+
 def exit_status(run_status: str) -> int:
     return {"succeeded": SUCCEEDED, "failed": FAILED, "cancelled": FAILED}.get(run_status, NOT_FINISHED)
 

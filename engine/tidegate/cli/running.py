@@ -23,7 +23,8 @@ def check(
     checked, gate = app.check(plan), app.gate
     bound = checked.bind(checked.read_inputs(inputs)) if inputs else {}
     if intent or principal:
-        admit(checked, bound, grant_of(principal or "local", intent or "observe", None), app.tools, gate)
+        # With --as alone the question is the principal's scope, so no intent may stand in the way.
+        admit(checked, bound, grant_of(principal or "local", intent or IMPACTS[-1], None), app.tools, gate)
     impacts = {app.tools[step.tool].declaration.impact for step in checked.program.steps.values()}
     needs = max((impact for impact in impacts if impact), key=IMPACTS.index, default="observe")
     waves = checked.waves()
@@ -58,10 +59,11 @@ def run(
                 return _see_through(started, None, as_json, until_stuck=True)
             report = started.show()
             emit(report) if as_json else say(started.id)
-            if report["notices"] and link.settings.redis_url is None:
+            if report["notices"] and report["status"] == "running" and link.settings.redis_url is None:
                 tell(f"Accepted. It moves while `tidegate up` or `tidegate wait {shlex.quote(started.id)}` runs.")
-            for notice in report["notices"]:
-                tell(notice)
+            else:
+                for notice in report["notices"]:
+                    tell(notice)
             return SUCCEEDED
 
 

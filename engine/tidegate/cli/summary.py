@@ -1,10 +1,9 @@
 """Prints a run's report for a person."""
 
-import json
 from collections.abc import Sequence
 from typing import Any
 
-from tidegate.cli.output import brief, inert, say, tell
+from tidegate.cli.output import brief, inert, legible, say, tell
 
 
 def table(rows: Sequence[Sequence[str]]) -> None:
@@ -18,7 +17,7 @@ def summarise(report: dict[str, Any]) -> None:
     error = f": {brief(report['error'], 2000)}" if report["error"] else ""
     tell("\n".join([f"run {report['id']} {_spoken(report['status'])}{error}", *map(inert, report["notices"])]))
     if report["status"] == "succeeded" and report["output"] is not None:
-        say(json.dumps(report["output"], indent=2, ensure_ascii=False))
+        print(legible(report["output"]))
 
 
 def describe(report: dict[str, Any]) -> None:

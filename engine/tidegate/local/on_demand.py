@@ -1,10 +1,12 @@
 """With the embedded Redis, starts the services that a command's run needs and that are not running."""
 
 import fcntl
+import shlex
 import time
 from contextlib import ExitStack
 from typing import Self
 
+from tidegate.errors import BadInput
 from tidegate.ledger.store import Mark
 from tidegate.local.origin import note_path, recall
 from tidegate.local.stack import Stack
@@ -33,17 +35,22 @@ class OnDemand:
         if self._node.settings.redis_url is not None:
             return True
         if self._stack is None:
-            self._stack = self._open.enter_context(Stack(self._node))
+            self._stack = self._open.enter_context(Stack(self._node, under_a_view=True))
             # A run that has stood still for long is looked at seldom, and now there is a reason to look.
             self._node.ledger.reschedule(self._run.ref, Mark(), 1, sooner=True)
         if not self._stack.workers and time.monotonic() - self._looked_at > _LOOK_S:
             self._look(self._stack)
-        return self._served and self._stack.ready
+        try:
+            return self._served and self._stack.ready
+        except BadInput as error:
+            again = f"tidegate wait {shlex.quote(self._run.id)} --app …"
+            raise BadInput(f"{error}\nThe run is kept. Once the app is mended or found, `{again}` goes on.") from None
 
     def _look(self, stack: Stack) -> None:
         self._looked_at = time.monotonic()
         with self._run.verified() as state:
-            queues = {step.tool.queue for step in state.steps.values() if not (step.final or step.in_doubt)}
+            # A step in doubt needs a worker only when its probe is released, as happens again at its deadline.
+            queues = {s.tool.queue for s in state.steps.values() if s.offer or not (s.final or s.in_doubt)}
         roll = self._node.fleet.roll()
         self._served = True
         if all(roll.slots(self._run.app, queue) for queue in queues):

@@ -2,6 +2,7 @@
 
 import importlib
 import importlib.util
+import logging
 import os
 import sys
 import traceback
@@ -23,6 +24,12 @@ if TYPE_CHECKING:
 
 _importing = False
 
+log = logging.getLogger(__name__)
+
+
+class Unguarded(TidegateError):
+    """Not a `BadInput`, which `App.start` passes over: each worker would then start the script's run anew."""
+
 
 class Origin(msgspec.Struct, frozen=True):
     modules: list[tuple[str, str]]  # name and file; the first holds the app, the others add tools to it
@@ -41,8 +48,8 @@ def calling_module() -> dict[str, Any]:
 
 def origin_of(app: "App", modules: list[dict[str, Any]]) -> Origin:
     if _importing:
-        raise BadInput(
-            "app.local() was called while the app's file was being imported, as each worker does. "
+        raise Unguarded(
+            "app.start() or app.local() was called while the app's file was being imported, as each worker does. "
             'Put it under `if __name__ == "__main__":`.'
         )
     for module in (*modules, vars(sys.modules["__main__"])):
@@ -73,8 +80,18 @@ def note_path(settings: Settings, app: str) -> Path:
 def remember(settings: Settings, app: str, origin: Origin) -> None:
     """Notes where an app's code is, for `tidegate wait`. In the home, since nothing in Redis may choose code to run."""
     path, content = note_path(settings, app), msgspec.json.encode(origin)
-    if settings.redis_url is None and not (path.exists() and path.read_bytes() == content):
-        publish(path, content)
+    if settings.redis_url is not None or (path.exists() and path.read_bytes() == content):
+        return
+    if earlier := recall(settings, app):
+        was, now = (Path(each.modules[0][1]) for each in (earlier, origin))
+        if was.is_file() and was.resolve() != now.resolve():
+            log.warning(
+                '%s also has an app named "%s". One name is one app in a home, so the two share their runs and '
+                "workers. To keep them apart, rename one or set TIDEGATE_HOME.",
+                was,
+                app,
+            )
+    publish(path, content)
 
 
 def recall(settings: Settings, app: str) -> Origin | None:

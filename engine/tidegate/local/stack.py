@@ -16,6 +16,7 @@ import msgspec
 from tidegate.continuation.service import Continuation
 from tidegate.errors import BadInput
 from tidegate.local.origin import Origin
+from tidegate.local.relay import Relay
 from tidegate.node import Node
 
 DEFAULT_CONCURRENCY = 16
@@ -33,10 +34,11 @@ class Orders(msgspec.Struct, frozen=True):
 
 
 class WorkerProcess:
-    def __init__(self, node: Node, orders: Orders, module: str) -> None:
+    def __init__(self, node: Node, orders: Orders, module: str, relay: Relay | None = None) -> None:
         self._command = [sys.executable, "-P", "-m", module]
         self._environment = os.environ | node.settings.environment()
         self._orders = orders
+        self._relay = relay
         self._failures = 0
         self._restart_at: float | None = None
         self.complaint = ""
@@ -49,6 +51,7 @@ class WorkerProcess:
             self._command,
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
+            stderr=self._relay.file if self._relay else None,
             bufsize=0,
             cwd=self._orders.origin.directory,
             env=self._environment,
@@ -100,8 +103,10 @@ class WorkerProcess:
 class Stack:
     worker_module = "tidegate.local.worker"
 
-    def __init__(self, node: Node) -> None:
+    def __init__(self, node: Node, *, under_a_view: bool = False) -> None:
+        """Set `under_a_view` where a run is being followed, lest the workers' output tear its live table."""
         self.node = node
+        self._relay = Relay() if under_a_view and sys.stderr.isatty() else None
         self.workers: list[WorkerProcess] = []
         self._stop = threading.Event()
         self._workers_gone = threading.Event()
@@ -122,8 +127,9 @@ class Stack:
     ) -> None:
         if count < 1 or concurrency < 1:
             raise BadInput("the number of workers and their concurrency must be at least 1.")
+        orders = Orders(origin, queues, concurrency)
         for _ in range(count):
-            self.workers.append(WorkerProcess(self.node, Orders(origin, queues, concurrency), self.worker_module))
+            self.workers.append(WorkerProcess(self.node, orders, self.worker_module, self._relay))
 
     @property
     def ready(self) -> bool:
@@ -153,6 +159,8 @@ class Stack:
         finally:
             for worker in self.workers:
                 worker.finish()
+            if self._relay:
+                self._relay.close()
             self._workers_gone.set()
             self._continuing.join()
 
@@ -160,3 +168,5 @@ class Stack:
         while not self._stop.wait(0.1 if self.workers and all(worker.ready for worker in self.workers) else 0.01):
             for worker in list(self.workers):
                 worker.tend()
+            if self._relay:
+                self._relay.pass_on()

@@ -24,6 +24,7 @@ def main() -> None:
     # A tool must neither read the lifeline nor print into its owner's --json.
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     os.dup2(2, 1)
+    sys.stdout = sys.stderr
     threading.Thread(target=_stop_with_owner, args=(lifeline,), daemon=True).start()
     log_to_stderr(logging.WARNING)
     try:

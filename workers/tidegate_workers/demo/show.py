@@ -53,12 +53,16 @@ def show(as_json: bool) -> int:
     run_id = f"audit-{secrets.token_hex(3)}"
     path = Path.cwd() / f"tidegate-{run_id}.md"
     tell('Auditing this host on two workers, with the intent "operate".')
-    with app.using(Link(settings)) as link, Stack(link.node) as stack:
+    with app.using(Link(settings)) as link, Stack(link.node, under_a_view=True) as stack:
         stack.add_workers(origin, 2)
         stack.wait_until_ready()
         run = app.start(Path(__file__).with_name("audit.yaml"), {"report": str(path)}, intent="operate", id=run_id)
         killer = Killer(run, stack)
-        follow(run, lambda state: state.status != "running", killer.tick)
+        try:
+            follow(run, lambda state: state.status != "running", killer.tick)
+        except KeyboardInterrupt:
+            tell(f"Interrupted. The run is kept: `tidegate wait {run_id}` finishes it.")
+            raise
         report, verification = run.show(), run.verify()
     text = path.read_text(encoding="utf-8") if path.exists() else ""
     headings = Counter(line for line in text.splitlines() if line.startswith("#"))

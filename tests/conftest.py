@@ -1,4 +1,5 @@
 import os
+import secrets
 import tempfile
 from contextlib import closing
 from pathlib import Path
@@ -22,6 +23,12 @@ def folder():
     """Short enough for a socket's path, which pytest's own folders are not."""
     with tempfile.TemporaryDirectory(prefix="tg-", ignore_cleanup_errors=True) as name:
         yield Path(name).resolve()
+
+
+@pytest.fixture
+def name():
+    """Tells one test's calls from another's on a shared fleet."""
+    return f"t{secrets.token_hex(4)}"
 
 
 @pytest.fixture

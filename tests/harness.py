@@ -2,14 +2,17 @@
 
 import json
 import os
+import pty
 import signal
 import subprocess
 import sys
+import tempfile
 import time
-from contextlib import suppress
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from textwrap import dedent
 
+import psutil
 from pytest_celery import CeleryTestContainer, CeleryTestWorker
 
 from tidegate.link import Link
@@ -36,7 +39,7 @@ def calls(name):
     return sum(line.split("\\t")[0] == name for line in path.read_text().splitlines()) if path.exists() else 0
 
 def hold(name):
-    while not (HERE / f"let-go-{name}").exists():
+    while HERE.exists() and not (HERE / f"let-go-{name}").exists():
         time.sleep(0.01)
 
 def die():
@@ -173,6 +176,42 @@ class Fleet:
     def json(self, *arguments, **options):
         return json.loads(self.cli(*arguments, "--json", **options).stdout)
 
+    def on_a_terminal(self, *arguments):
+        """Runs a command, and returns all that it wrote to its terminal."""
+        ours, theirs = pty.openpty()
+        command = [sys.executable, "-m", "tidegate", *map(str, arguments)]
+        environment = self.environment | {"TERM": "xterm", "COLUMNS": "160"}
+        shown = b""
+        with subprocess.Popen(command, cwd=self.folder, env=environment, stdin=theirs, stdout=theirs, stderr=theirs):
+            os.close(theirs)
+            # Linux reports the end of a terminal as an error.
+            with suppress(OSError):
+                while chunk := os.read(ours, 65536):
+                    shown += chunk
+        os.close(ours)
+        return shown.decode()
+
+    def script(self, name, *arguments, status=0, env=None):
+        """Runs a Python file of the folder, as a user would."""
+        command, environment = [sys.executable, name, *arguments], self.environment | (env or {})
+        done = subprocess.run(
+            command, cwd=self.folder, env=environment, capture_output=True, text=True, timeout=PATIENCE_S
+        )
+        assert done.returncode == status, done.stdout + done.stderr
+        return done
+
+    def processes(self):
+        """Returns the live processes that work in this folder, however they were started."""
+        return [
+            process
+            for process in psutil.process_iter(["cwd", "status"])
+            if Path(process.info["cwd"] or "/").is_relative_to(self.folder)
+            and process.info["status"] != psutil.STATUS_ZOMBIE
+        ]
+
+    def logs(self):
+        return "".join(node.logs() for node in self.nodes)
+
     def witnessed(self, name):
         """Returns the process id of each call."""
         path = self.folder / "witness"
@@ -193,3 +232,31 @@ class Fleet:
             link.__exit__(None, None, None)
         if self.redis:
             self.redis.kill()
+
+
+@contextmanager
+def shared_fleet(tools, policy=None):
+    """For a module-scoped fixture: a fleet with the app deployed, and no service started."""
+    with (
+        tempfile.TemporaryDirectory(prefix="tg-", ignore_cleanup_errors=True) as name,
+        closing(Fleet(Path(name).resolve())) as fleet,
+    ):
+        fleet.deploy(tools, policy)
+        yield fleet
+
+
+def call(tool, /, **args):
+    """Returns a plan's step."""
+    return {"tool": tool, "args": args}
+
+
+def ended(run):
+    """Returns the report of a run, once it has ended."""
+    report = run.wait(PATIENCE_S)
+    assert report["status"] in ("succeeded", "failed"), report
+    return report
+
+
+def reaches(run, status):
+    """Returns the report of a run, once it has a status."""
+    return eventually(lambda: (report := run.show())["status"] == status and report, f"the status {status}")

@@ -1,0 +1,120 @@
+"""Waves as Celery chords: what is in the broker, queues, and what happens when messages are lost or repeated."""
+
+import json
+from base64 import b64decode
+from textwrap import dedent
+
+import celery
+
+from tests.harness import PATIENCE_S, PRELUDE, call, ended, eventually
+
+QUEUE = "tidegate.shop.default"
+TOOLS = """
+    @app.tool(impact="operate")
+    def mark(name: str) -> None:
+        witness(name)
+
+    @app.tool(impact="operate", queue="payments")
+    def pay() -> None:
+        witness("pay")
+"""
+NAMES = list("abcde")
+FAN = {
+    "steps": {name: call("mark", name=name) for name in NAMES} | {"join": call("mark", name="join") | {"after": NAMES}}
+}
+
+
+def test_a_wave_is_a_celery_chord_whose_messages_may_all_arrive_twice(fleet):
+    run = fleet.deploy(TOOLS).start(FAN, intent="operate")
+    redis = run.link.node.ledger.redis
+    queued = redis.lrange(QUEUE, 0, -1)
+
+    messages = [json.loads(message) for message in queued]
+    assert [message["headers"]["task"] for message in messages] == ["tidegate.wave"] * 5
+    assert len({message["headers"]["group"] for message in messages}) == 1
+    assert {json.loads(b64decode(message["body"]))[2]["chord"]["task"] for message in messages} == {"tidegate.advance"}
+
+    redis.lpush(QUEUE, *queued)
+    # With no continuation service, only the chord's body can release the join.
+    fleet.worker()
+    assert ended(run)["waves"] == 2
+    eventually(lambda: not redis.llen(QUEUE))
+    assert [fleet.calls(name) for name in FAN["steps"]] == [1] * 6
+
+
+def test_a_run_finishes_though_all_or_some_of_its_messages_are_lost(fleet):
+    app = fleet.deploy(TOOLS)
+    redis = app.link.node.ledger.redis
+    unsent = app.start(FAN, intent="operate")
+    assert redis.delete(QUEUE)
+    half_sent = app.start(FAN, intent="operate")
+    redis.ltrim(QUEUE, 0, 1)
+    fleet.up()
+
+    assert [ended(run)["status"] for run in (unsent, half_sent)] == ["succeeded"] * 2
+    assert [fleet.calls(name) for name in FAN["steps"]] == [2] * 6
+
+
+def test_a_step_waits_for_a_worker_of_its_queue_and_the_run_says_what_is_missing(fleet):
+    run = fleet.deploy(TOOLS).start({"steps": {"a": call("mark", name="a"), "pay": call("pay")}}, intent="operate")
+    general = fleet.worker("--queues", "default")
+    eventually(lambda: run.residual() == ["pay"])
+
+    queue, service = fleet.json("wait", run.id, "--timeout", 0, status=3)["notices"]
+    assert 'no worker serves the queue "payments"' in queue
+    assert "no continuation service" in service
+    assert 'Did you mean "payments"' in fleet.cli("worker", "--queues", "payment", status=2).stderr
+
+    special = fleet.worker("--queues", "payments")
+    assert ended(run)["notices"] == []
+    assert (fleet.witnessed("a"), fleet.witnessed("pay")) == ([general.process.pid], [special.process.pid])
+
+
+def test_a_users_own_celery_app_tasks_and_variables_are_left_alone(fleet):
+    fleet.write("their_config.py", "broker_url = 'memory://'\ntask_always_eager = True\ntask_serializer = 'pickle'")
+    # Written and not deployed, so that this process gets no Celery app of the test's.
+    fleet.write(
+        "app.py",
+        PRELUDE
+        + dedent("""
+        import celery
+
+        app = App("shop")
+        theirs = celery.Celery("theirs", broker="memory://")
+
+        @celery.shared_task(name="their.task")
+        def their_task():
+            witness("their task")
+
+        def seen():
+            return [celery.current_app.main, their_task.app.main, [n for n in theirs.tasks if "tidegate" in n]]
+
+        @app.tool(impact="observe")
+        def look() -> list:
+            return seen()
+
+        @app.tool(impact="observe")
+        async def look_later() -> list:
+            return seen()
+    """),
+    )
+    fleet.write(
+        "submit.py",
+        f"""
+        import json
+        from app import app, seen
+
+        steps = {{"a": {{"tool": "look"}}, "b": {{"tool": "look_later"}}}}
+        run = app.start({{"steps": steps, "output": ["${{steps.a}}", "${{steps.b}}"]}})
+        print(json.dumps([*run.result({PATIENCE_S}), seen()]))
+        """,
+    )
+    theirs = dict.fromkeys(["CELERY_BROKER_URL", "CELERY_BROKER_READ_URL", "CELERY_BROKER_WRITE_URL"], "memory://")
+    theirs |= {"CELERY_RESULT_BACKEND": "cache+memory://", "CELERY_CONFIG_MODULE": "their_config"}
+    fleet.worker(env=theirs)
+    with celery.Celery(broker=f"redis+socket://{fleet.redis.socket}", set_as_current=False) as sender:
+        sender.send_task("their.task", queue=QUEUE)
+
+    # In the tools and in the submitter alike.
+    assert json.loads(fleet.script("submit.py", env=theirs).stdout) == [["theirs", "theirs", []]] * 3
+    assert fleet.calls("their task") == 0

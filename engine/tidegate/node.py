@@ -1,5 +1,6 @@
 """One process's connection to Redis and the broker, and the parts that are built on it."""
 
+import logging
 import threading
 import time
 from collections.abc import Callable
@@ -12,13 +13,16 @@ from tidegate.kernel.seals import Role
 from tidegate.keys import Signer
 from tidegate.ledger.cache import AnyLock, Replicas
 from tidegate.ledger.catalog import Catalog
-from tidegate.ledger.connection import reaching, without_secrets
-from tidegate.ledger.durability import require_durable, require_room
+from tidegate.ledger.connection import Away, Loading, reaching, without_secrets
+from tidegate.ledger.durability import require_room
 from tidegate.ledger.fleet import Fleet
 from tidegate.ledger.store import Ledger
 from tidegate.settings import Settings
 
 _CHECK_EVERY_S = 0.25
+START_PATIENCE_S = 15.0
+
+log = logging.getLogger(__name__)
 
 
 class Node:
@@ -58,9 +62,24 @@ class Node:
 
     def require_safe(self) -> None:
         """Raises `Unavailable` unless Redis is durable and the broker answers."""
-        with reaching(self.ledger.url):
-            require_durable(self.ledger.redis, without_secrets(self.ledger.url))
+        self.ledger.wire.require_durable()
         self.courier.check()
+
+    def await_safe(self) -> None:
+        """For a service, which may be started a moment before Redis is. A wrong URL must still end in an error."""
+        until, told = time.monotonic() + START_PATIENCE_S, False
+        while True:
+            try:
+                return self.require_safe()
+            except Away as error:
+                if isinstance(error, Loading):
+                    until = time.monotonic() + START_PATIENCE_S
+                if time.monotonic() >= until:
+                    raise
+                if not told:
+                    log.warning("%s; waiting for it", str(error).rstrip("."))
+                told = True
+            time.sleep(0.1)
 
     def require_room(self) -> None:
         """Raises `Unavailable` unless a new run may be accepted."""

@@ -76,9 +76,12 @@ class Caller:
         self._lock = threading.Lock()
         self._tasks: set[asyncio.Task[None]] = set()
         self._usual_s: dict[str, float] = {}
+        self._knocked: float | None = None  # when the loop was asked for a sign of life that it has not given
+        self.on_start: Callable[[float], None] = lambda deadline: None
 
     def start(self, call: Invocation, is_async: bool) -> None:
         """`call.conclude` is called, on another thread, only when the call has really ended."""
+        self.on_start(call.deadline)
         if is_async:
             self._on_loop(call)
         else:
@@ -90,6 +93,15 @@ class Caller:
 
     def quick_tools(self) -> tuple[str, ...]:
         return tuple(sorted(filter(self.is_quick, list(self._usual_s))))
+
+    def loop_blocked_s(self) -> float:
+        """Call it now and then, from one thread. It returns for how long an async tool has kept all others waiting."""
+        if (knocked := self._knocked) is not None:
+            return time.monotonic() - knocked
+        if self._loop:
+            self._knocked = time.monotonic()
+            self._loop.call_soon_threadsafe(setattr, self, "_knocked", None)
+        return 0
 
     def _run(self, call: Invocation) -> None:
         # Checked last thing before the call: past it, others may already have judged this attempt.

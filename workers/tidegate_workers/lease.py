@@ -11,6 +11,8 @@ import msgspec
 
 from tidegate.ledger.fleet import Member
 
+GRACE_S = 30.0
+
 
 class Lease:
     def __init__(self, url: str, member: Member) -> None:
@@ -18,9 +20,18 @@ class Lease:
         self._member = member
         self._lock = threading.Lock()
         self._ending = False
+        self._busy_until = 0.0
         self.held = threading.Event()
         self._pulse = self._spawn()
         threading.Thread(target=self._keep, name="tidegate-lease", daemon=True).start()
+        threading.Thread(target=self._beat, name="tidegate-beat", daemon=True).start()
+
+    def expect(self, deadline: float) -> None:
+        """A call is about to begin, and has the right to hold the GIL until its deadline."""
+        if deadline > self._busy_until:
+            # With some slack, so that most calls need not write to the pulse.
+            self._busy_until = deadline + 1
+            self._promise()
 
     def announce(self, **changes: object) -> None:
         with self._lock:
@@ -38,6 +49,16 @@ class Lease:
                 self._pulse.wait(2)
             except subprocess.TimeoutExpired:
                 self._pulse.kill()
+                self._pulse.wait()
+
+    def _beat(self) -> None:
+        while not self._ending:
+            self._promise()
+            time.sleep(1)
+
+    def _promise(self) -> None:
+        with self._lock:
+            _tell(self._pulse, b"%.1f" % (max(0, self._busy_until - time.monotonic()) + GRACE_S))
 
     def _spawn(self) -> "subprocess.Popen[bytes]":
         command = [sys.executable, "-P", "-m", "tidegate_workers.pulse", str(os.getpid())]

@@ -1,6 +1,7 @@
 """Keeps a worker's lease from a process of its own, because a tool that holds the GIL starves every thread.
 
-It reads Redis's URL and then each state of the member from its standard input. When that closes, the worker is dead.
+Its standard input gives Redis's URL, and then lines of two kinds: the member's state, or the seconds within which the
+worker promises to write again. When that input closes, the worker is dead.
 """
 
 import os
@@ -18,6 +19,7 @@ from tidegate.ledger.connection import connect
 from tidegate.ledger.fleet import Member, Presence
 
 _TICK_S = 0.1
+_LONGEST_TICK_S = 0.5
 
 
 def main() -> None:
@@ -30,17 +32,29 @@ def main() -> None:
     presence = Presence(connect(url), url)
     member = None
     announced = False
+    patience_s, last = float("inf"), time.monotonic()
     with suppress(psutil.NoSuchProcess, BrokenPipeError):
         # A tool's forked child may hold the pipe open, so the parent is checked too.
         while os.getppid() == worker.pid:
             if select.select([orders], [], [], _TICK_S)[0]:
                 if not (line := orders.readline()):
                     break
+                if not line.startswith(b"{"):
+                    patience_s, last = float(line), time.monotonic()
+                    continue
                 member = msgspec.json.decode(line, type=Member)
-            if member and worker.status() != psutil.STATUS_STOPPED:
-                with suppress(Unavailable):
-                    presence.keep(member, time.monotonic())
-                    announced = announced or bool(os.write(1, b"\n"))
+            # Time in which the worker was stopped, or this process was too, is not held against it.
+            elapsed_s, last = min(time.monotonic() - last, _LONGEST_TICK_S), time.monotonic()
+            if member is None or worker.status() in (psutil.STATUS_STOPPED, psutil.STATUS_TRACING_STOP):
+                continue
+            patience_s -= elapsed_s
+            if patience_s < 0:
+                worker.kill()
+                print(f"worker {member.id} was killed: a tool held the GIL past every deadline", file=sys.stderr)
+                break
+            with suppress(Unavailable):
+                presence.keep(member, time.monotonic())
+                announced = announced or bool(os.write(1, b"\n"))
     if member:
         with suppress(Unavailable):
             presence.fleet.resign(member)

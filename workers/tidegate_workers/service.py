@@ -7,6 +7,7 @@ import sys
 import threading
 import time
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any, NoReturn
 
 from tidegate.app import App
@@ -20,6 +21,12 @@ from tidegate_workers.fibers import Fibers, Lock
 from tidegate_workers.headers import Headers
 from tidegate_workers.lease import Lease
 from tidegate_workers.outbox import Outbox
+
+# A thread cannot be killed, so only a new process is rid of calls that never return.
+OVERDUE_PER_SLOT = 4
+FEWEST_OVERDUE = 16
+BLOCKED_LOOP_S = 5.0
+_SIGNALS = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
 
 log = logging.getLogger(__name__)
 
@@ -42,7 +49,7 @@ def serve(
     member = Member(new_member_id(), "worker", app.name, queues, concurrency)
     lease = Lease(node.ledger.url, member)
     try:
-        node.require_safe()
+        node.await_safe()
         Worker(app, link, member, lease).run(on_ready)
     finally:
         lease.end()
@@ -51,6 +58,7 @@ def serve(
 def headers_for(app: App, node: Node, member: Member) -> Headers:
     """Builds the part of a worker that runs steps, on a node of its own whose every wait is a fiber's."""
     ledger = Ledger(node.ledger.url, node.ledger.clock_us)
+    ledger.wire.guarded = node.ledger.wire.guarded
     fibers = Fibers(ledger.wire.trip)
     ledger.trip = fibers.trip
     own = Node(node.settings, ledger, Outbox(node.courier), lambda: Lock(fibers))
@@ -67,28 +75,52 @@ class Worker:
         self._headers = headers = headers_for(app, link.node, member)
         self._stopping = threading.Event()
         self._hurry = False
+        # As they are now, since a tool may change both.
+        self._directory, self._environment = Path.cwd(), dict(os.environ)
+        headers.attempts.caller.on_start = lease.expect
         bodies = "coordinate" in link.node.signer.key.roles
         self._consumer = Consumer(
             link.node.courier, member, bodies, headers.serve, headers.advance, headers.fibers.spawn
         )
 
     def run(self, on_ready: Callable[[], object]) -> NoReturn:
-        for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
+        for number in _SIGNALS:
             signal.signal(number, self._on_signal)
         # No claim before the lease, or the continuation service would take this worker for a dead one.
         while not (self._lease.held.wait(0.05) or self._stopping.is_set()):
             pass
         consuming = threading.Thread(target=self._consume, args=(on_ready,), name="tidegate-consumer", daemon=True)
         consuming.start()
-        while not self._stopping.wait(0.2) and consuming.is_alive():
+        clogged = None
+        while not clogged and not self._stopping.wait(0.2) and consuming.is_alive():
             self._lease.announce(quick=self._headers.attempts.caller.quick_tools())
-        asked = self._stopping.is_set()
+            if clogged := self._clogged():
+                log.warning("worker %s is replacing itself, as %s", self._member.id, clogged)
         self._drain()
         self._lease.end()
         self._link.close()
         sys.stdout.flush()
+        if clogged:
+            self._replace()
         # Threads that are stuck in a tool would keep an ordinary exit waiting.
-        os._exit(0 if asked else 1)
+        os._exit(0 if self._stopping.is_set() else 1)
+
+    def _clogged(self) -> str | None:
+        attempts = self._headers.attempts
+        if attempts.caller.loop_blocked_s() > BLOCKED_LOOP_S and attempts.overdue:
+            return "an async tool is blocking the event loop"
+        if attempts.overdue >= max(FEWEST_OVERDUE, OVERDUE_PER_SLOT * self._member.slots):
+            return f"{attempts.overdue} calls are still going after their deadlines"
+        return None
+
+    def _replace(self) -> None:
+        """Runs the command again. A local stack's worker has none, and its stack starts another when it exits."""
+        # From here a signal must end the process, since the new program would not know that one had come.
+        for number in _SIGNALS:
+            signal.signal(number, signal.SIG_DFL)
+        if sys.argv[1:2] == ["worker"] and not self._stopping.is_set():
+            os.chdir(self._directory)
+            os.execve(sys.executable, [sys.executable, *sys.orig_argv[1:]], self._environment)
 
     def _consume(self, on_ready: Callable[[], object]) -> None:
         def announce() -> None:

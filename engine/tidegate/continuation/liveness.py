@@ -8,7 +8,8 @@ _GAP_MS = 3000
 
 
 class Liveness:
-    def __init__(self) -> None:
+    def __init__(self, return_ms: int = RETURN_MS) -> None:
+        self._return_ms = return_ms
         self._since_ms: int | None = None  # from when Redis has answered without a break
         self._last_ms = 0
         self._closed_ms: dict[str, int] = {}
@@ -37,5 +38,5 @@ class Liveness:
             return False
         closed_ms = max(self._closed_ms[lease.member.id], lease.renewed_ms)
         # One that renewed since the break has shown that it can reach Redis again.
-        returned = lease.renewed_ms > since_ms or now_ms - since_ms > RETURN_MS
+        returned = lease.renewed_ms > since_ms or now_ms - since_ms > self._return_ms
         return returned and now_ms - closed_ms > RECONNECT_MS

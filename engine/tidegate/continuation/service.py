@@ -5,12 +5,13 @@ import threading
 import time
 from contextlib import suppress
 
-from tidegate.continuation.liveness import Liveness
+from tidegate.continuation.liveness import RETURN_MS, Liveness
 from tidegate.continuation.resending import Resender
 from tidegate.errors import Unavailable
 from tidegate.kernel.decide import Census, wake_ms
 from tidegate.kernel.seals import RunRef
-from tidegate.ledger.fleet import Member, Presence, Roll, new_member_id
+from tidegate.ledger.connection import Damaged
+from tidegate.ledger.fleet import LEASE_MS, Member, Presence, Roll, new_member_id
 from tidegate.ledger.schedule import Schedule
 from tidegate.ledger.store import WATCH_MS
 from tidegate.logs import log_crash
@@ -28,7 +29,8 @@ class Continuation:
         node.require_role("coordinate")
         self._node = node
         self._schedule = Schedule(node.ledger)
-        self._liveness = Liveness()
+        # After a failover, a worker may have to wait out a timeout before it looks for the new master.
+        self._liveness = Liveness(LEASE_MS if node.ledger.wire.sentinels else RETURN_MS)
         self._resender = Resender(self._schedule, node.courier)
         self._aside: set[RunRef] = set()
         self.ready = threading.Event()
@@ -39,7 +41,10 @@ class Continuation:
         away = False
         while not stop.is_set():
             try:
+                connections = presence.connections
                 presence.keep(member, time.monotonic())
+                if presence.connections != connections:
+                    self._liveness.interrupt()
                 self.ready.set()
                 busy = self.tick(self._node.fleet.roll())
                 away = False
@@ -71,9 +76,9 @@ class Continuation:
     def look(self, run: RunRef, roll: Roll, census: Census) -> None:
         try:
             self._continue(run, roll, census)
-        except Unavailable:
-            raise
         except Exception as error:
+            if isinstance(error, Unavailable) and not isinstance(error, Damaged):
+                raise
             self._set_aside(run, roll, error)
 
     def _continue(self, run: RunRef, roll: Roll, census: Census) -> None:
@@ -102,5 +107,6 @@ class Continuation:
         """One run that breaks the engine must not keep the others from being recovered."""
         log_crash(log, f"run {run.id} is set aside", error)
         self._aside.add(run)
-        self._node.catalog.note(run, None, f"set aside: advancing it raised {type(error).__name__}; see the logs")
+        with suppress(Damaged):
+            self._node.catalog.note(run, None, f"set aside: advancing it raised {type(error).__name__}; see the logs")
         self._schedule.put_off(run, roll.now_ms + _SET_ASIDE_MS)

@@ -6,6 +6,7 @@ import secrets
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from typing import Any
+from urllib.parse import quote
 
 import celery
 import msgspec
@@ -17,7 +18,8 @@ from kombu import Connection, Exchange, Producer, Queue
 from tidegate.coordinator.hints import Hint
 from tidegate.errors import Unavailable
 from tidegate.kernel.seals import RunRef
-from tidegate.ledger.connection import SOCKET_TIMEOUT_S, without_secrets
+from tidegate.ledger.connection import SOCKET_TIMEOUT_S, Away, sentinel_url, without_secrets
+from tidegate.ledger.sentinels import ASK_TIMEOUT_S, SCHEME
 
 HEADER = "tidegate.wave"
 BODY = "tidegate.advance"
@@ -44,6 +46,8 @@ _SETTINGS = {
         "priority_steps": [0],
         "socket_timeout": SOCKET_TIMEOUT_S,
         "socket_connect_timeout": SOCKET_TIMEOUT_S,
+        # How soon a worker notices that the server it is waiting on has gone silent.
+        "health_check_interval": 3,
     },
 }
 
@@ -88,13 +92,13 @@ class _Celery(celery.Celery):  # type: ignore[misc]
         super().__init__("tidegate", loader=_Loader, tasks=_OwnTasks(), set_as_current=False, fixups=[])
         self.conf.update(_SETTINGS)
         self.amqp.Connection = _Connection
-        self._url = url
+        self._url, self._options = _through_sentinels(url) if url.startswith(SCHEME) else (kombu_url(url), {})
 
     def connection_for_read(self, url: str | None = None, **options: Any) -> Any:
-        return super().connection_for_read(self._url, **options)
+        return super().connection_for_read(self._url, **options | self._options)
 
     def connection_for_write(self, url: str | None = None, **options: Any) -> Any:
-        return super().connection_for_write(self._url, **options)
+        return super().connection_for_write(self._url, **options | self._options)
 
 
 def queue_of(app: str, queue: str | None) -> Queue:
@@ -113,10 +117,20 @@ def kombu_url(url: str) -> str:
     return url
 
 
+def _through_sentinels(url: str) -> tuple[str, dict[str, Any]]:
+    """Returns kombu's URL for each Sentinel, and the options that its URLs cannot hold."""
+    given = sentinel_url(url)
+    login = f"{quote(given.username or '', safe='')}:{quote(given.password, safe='')}@" if given.password else ""
+    hosts = (f"[{host}]:{port}" if ":" in host else f"{host}:{port}" for host, port in given.sentinels)
+    asking = {"password": given.sentinel_password, "socket_timeout": ASK_TIMEOUT_S}
+    options = {"master_name": given.service, "sentinel_kwargs": asking | {"socket_connect_timeout": ASK_TIMEOUT_S}}
+    return ";".join(f"{SCHEME}{login}{host}/{given.db}" for host in hosts), {"transport_options": options}
+
+
 class Broker:
     def __init__(self, url: str) -> None:
         self._where = without_secrets(url)
-        self.celery = _Celery(kombu_url(url))
+        self.celery = _Celery(url)
         self._idle: list[Producer] = []
         self._pid = os.getpid()
 
@@ -194,5 +208,5 @@ class Broker:
             # Each transport has errors of its own, and after any of them the connection is suspect.
             with suppress(Exception):
                 (connection or producer.connection).collect()  # type: ignore[union-attr]
-            raise Unavailable(f"the broker at {self._where} cannot be used: {error}") from None
+            raise Away(f"the broker at {self._where} cannot be used: {error}") from None
         self._idle.append(producer)

@@ -99,13 +99,17 @@ class Presence:
         self._redis: Any = client
         self._url = url
         self._line: Any = None
+        self.connections = 0  # how many it has made; each may lead to another server
         self._renewed: tuple[Member, float] | None = None
 
     def keep(self, member: Member, now_s: float) -> None:
         """Call it several times a second. It raises `Unavailable`, and mends the connection on the next call."""
         try:
             with reaching(self._url):
+                if self._line and not self._redis.connection_pool.owns_connection(self._line.connection):
+                    self.close()  # it leads to a former master
                 if self._line is None:
+                    self.connections += 1
                     self._line = self._redis.pubsub()
                     self._line.subscribe(names.alive(member.id))
                     self._line.get_message(timeout=1)

@@ -1,0 +1,138 @@
+"""Messages are only hints: they may come twice or never, and are sent again only when they are lost."""
+
+import subprocess
+import sys
+from collections import Counter
+from itertools import pairwise
+
+from tests.harness import eventually
+from tests.infrastructure import TOOLS, assert_each_ran_once, begun, client_of, continuing, one
+from tidegate.continuation.resending import Resender
+from tidegate.continuation.service import Continuation
+from tidegate.coordinator import advance
+from tidegate.coordinator.broker import Broker
+from tidegate.ledger import names
+from tidegate.ledger.fleet import Lease, Member, Roll
+from tidegate.ledger.schedule import Schedule
+
+QUEUE = "tidegate.shop.default"
+
+
+def fan_in(gate=""):
+    steps = {f"s{n}": {"tool": "pay", "args": {"gate": gate}} for n in range(5)}
+    return {"steps": steps | {"join": {"tool": "pay", "after": list(steps)}}}
+
+
+def test_when_every_message_arrives_twice_each_effect_and_each_join_runs_once(fleet, monkeypatch):
+    doubling = """
+if os.environ.get("DOUBLE"):
+    from tidegate.coordinator.broker import Broker
+    publish = Broker._publish
+    Broker._publish = lambda *args, **chord: [publish(*args, **chord) for _ in range(2)]
+"""
+    app, redis = fleet.deploy(TOOLS + doubling), client_of(fleet.redis)
+    plan = fan_in()
+    plan["steps"] |= {f"t{n}": {"tool": "pay", "after": ["join"]} for n in range(3)}
+    runs = [app.start(plan, intent="operate") for _ in range(10)]
+    messages = redis.lrange(QUEUE, 0, -1)
+    redis.delete(QUEUE)
+    redis.rpush(QUEUE, *(message for message in messages for _ in range(2)))
+
+    monkeypatch.setenv("DOUBLE", "1")
+    fleet.up(workers=2)
+    assert_each_ran_once(fleet, runs)
+
+    redis.rpush(QUEUE, "not a message", *messages)
+    assert_each_ran_once(fleet, [app.start(plan, intent="operate"), *runs])
+
+
+def test_a_wave_whose_sender_died_after_two_of_five_messages_runs_whole(fleet):
+    app = fleet.deploy(TOOLS)
+    sender = f"""
+from app import app, die
+from tidegate.coordinator.broker import Broker
+send = Broker.send
+Broker.send = lambda self, hints: (send(self, hints[:2]), die())
+app.start({fan_in("all")!r}, intent="operate", id="half")
+"""
+    assert subprocess.run([sys.executable, "-c", sender], cwd=fleet.folder, env=fleet.environment).returncode == -9
+    assert client_of(fleet.redis).llen(QUEUE) == 2
+
+    fleet.up()
+    run = app.get("half")
+    for n in range(5):
+        begun(fleet, run, f"s{n}")
+    fleet.let_go("all")
+
+    assert_each_ran_once(fleet, [run])
+
+
+def test_runs_go_on_after_the_broker_is_emptied(fleet):
+    app = fleet.deploy(TOOLS)
+    runs = [app.start(fan_in(), intent="operate") for _ in range(5)]
+    assert client_of(fleet.redis).delete(QUEUE)
+
+    fleet.up()
+
+    assert_each_ran_once(fleet, runs)
+
+
+def test_a_backlog_causes_no_resends(fleet, monkeypatch):
+    app = fleet.deploy(TOOLS)
+    fleet.worker("--concurrency", 1)
+    first = app.start(one("pay", gate="first"), intent="operate")
+    begun(fleet, first)
+    runs = [app.start(one("pay"), intent="operate") for _ in range(200)]
+    looks, resent, look = Counter(), [], Continuation.look
+    monkeypatch.setattr(Continuation, "look", lambda self, run, *more: (look(self, run, *more), looks.update([run])))
+    monkeypatch.setattr(Broker, "send", lambda self, hints: resent.extend(hints))
+
+    with continuing(app.link.node):
+        eventually(lambda: all(looks[run.ref] >= 2 for run in runs), "a second look at every run")
+        assert resent == []
+        fleet.let_go("first")
+        runs[-1].result(timeout=60)
+
+    assert len(resent) < len(runs) / 10
+    assert [fleet.calls(f"{run.id}/it") for run in runs] == [1] * len(runs)
+
+
+def test_hints_that_keep_getting_lost_are_sent_with_growing_and_scattered_pauses(fleet, monkeypatch):
+    app, sent = fleet.deploy(TOOLS), []
+    monkeypatch.setattr(Broker, "send", lambda self, hints: sent.extend(hints))
+    node, offers = app.link.node, {}
+    for run in [app.start(one("look")) for _ in range(20)]:
+        with run.verified() as state:
+            offers[run.ref] = list(state.offers.values())
+    resender, began_ms = Resender(Schedule(node.ledger), node.courier), node.fleet.roll().now_ms
+
+    for now_ms in range(began_ms, began_ms + 60_000, 100):
+        roll = Roll(now_ms, [Lease(Member("w", "worker", "shop", ("default",), 1), now_ms, True)])
+        for run, offered in offers.items():
+            resender.review(run, offered, roll)
+
+    pauses = [[b - a for a, b in pairwise(hint.sent_ms for hint in sent if hint.run == run)] for run in offers]
+    assert all(6 <= len(each) <= 10 and each[1] < each[3] < each[5] <= 18_100 for each in pauses), pauses
+    assert len({each[5] for each in pauses}) > 1
+
+
+def test_a_run_that_crashes_advance_is_set_aside_and_holds_up_no_other(fleet, monkeypatch):
+    app, redis = fleet.deploy(TOOLS), client_of(fleet.redis)
+    crashing, damaged = app.start(one("look"), id="crashing"), app.start(one("look"), id="damaged")
+    others = [app.start(one("look")) for _ in range(5)]
+    redis.delete(QUEUE)
+    redis.set(names.keys_of(damaged.ref).log, "not a list")
+    decide = advance.decide
+    monkeypatch.setattr(
+        advance, "decide", lambda state, *more: 1 / (state.run != crashing.ref) and decide(state, *more)
+    )
+    fleet.worker()
+
+    with continuing(app.link.node):
+        assert_each_ran_once(fleet, others)
+        eventually(lambda: any("set aside" in notice for notice in crashing.notices()))
+        eventually(lambda: app.link.node.catalog.notes(damaged.ref, []))
+
+        monkeypatch.setattr(advance, "decide", decide)
+        Schedule(app.link.node.ledger).put_off(crashing.ref, 0)
+        assert_each_ran_once(fleet, [crashing])

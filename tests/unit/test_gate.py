@@ -11,7 +11,7 @@ from types import MappingProxyType
 
 import pytest
 
-from tidegate_policies.gate import Allow, Authority, Deny, Gate
+from tidegate_policies.gate import Allow, Authority, Deny, Gate, NeedsApproval
 from tidegate_policies.policy import load_policy
 
 POLICY = """
@@ -188,3 +188,59 @@ def test_clearance_works_in_a_forked_worker(gate_with, endpoint):
     child.start()
     child.join(30)
     assert child.exitcode == 0
+
+
+APPROVALS = """
+rules:
+  - {tools: [refund], when: args.cents > 100, then: approve, by: [helpdesk, manager], expires: 1h}
+  - {tools: [refund], when: args.cents > 1000, then: approve, by: [root]}
+  - {tools: [refund], when: args.cents > 5000, then: deny}
+  - {tools: [find], then: approve}
+"""
+
+
+def test_each_matching_rule_needs_one_of_its_approvers_and_never_the_submitter(gate_with):
+    gate = gate_with(APPROVALS)
+
+    def verdict(cents, *approvers):
+        return gate.check(HELPDESK, "refund", "operate", {"cents": cents}, approvers)
+
+    first = NeedsApproval("approval is required by rule 1 of the policy: args.cents > 100", ("manager",), 3_600_000)
+    assert verdict(100) == verdict(101, "manager") == verdict(1001, "root", "manager") == Allow()
+    assert verdict(101) == verdict(101, "helpdesk") == verdict(1001, "root") == first
+    assert (verdict(1001, "manager").by, verdict(1001, "manager").expires_ms) == (("root",), None)
+    assert gate.check(HELPDESK, "find", "observe", {}).by == ("both", "root", "intern", "manager")
+
+
+def test_a_denial_or_a_failing_rule_outranks_any_approval(gate_with):
+    gate = gate_with(APPROVALS)
+    for approvers in ((), ("manager", "root")):
+        assert "denied by rule 3" in gate.check(HELPDESK, "refund", "operate", {"cents": 5001}, approvers).reason
+        assert "rule 1 of the policy failed" in gate.check(HELPDESK, "refund", "operate", {}, approvers).reason
+
+
+def test_a_call_that_only_its_submitter_could_approve_is_denied(gate_with):
+    verdict = refund(gate_with("rules: [{tools: [refund], then: approve, by: [helpdesk]}]"))
+    assert verdict == Deny('rule 1 of the policy needs an approval that only "helpdesk", the submitter, could give')
+
+
+def test_clearance_is_asked_only_once_the_call_is_approved(gate_with, endpoint):
+    gate = gate_with(f"{APPROVALS}clearance: {{url: '{endpoint.url}'}}")
+    assert isinstance(refund(gate, cents=101), NeedsApproval)
+    assert not endpoint.asked
+    assert gate.check(HELPDESK, "refund", "operate", {"cents": 101}, ["manager"]) == Allow()
+    assert len(endpoint.asked) == 1
+
+
+def test_a_summary_covers_what_the_policy_covers_but_allows_no_call(gate_with, endpoint):
+    gate = gate_with(f"{APPROVALS}clearance: {{url: '{endpoint.url}'}}")
+    summary = json.loads(json.dumps(gate.summary()))
+    assert set(summary) == {"scopes", "principals"}
+    remote = Gate.from_summary(summary)
+    assert remote.principals == gate.principals
+    for principal in (*gate.principals, "stranger"):
+        for tool in ("refund", "report", "wipe"):
+            asked = (Authority(principal, "override"), tool, "operate")
+            assert remote.covers(*asked) == gate.covers(*asked)
+    assert isinstance(refund(remote, cents=1), Deny)
+    assert Gate.from_summary(Gate(None).summary()).principals is None

@@ -12,7 +12,7 @@ from tidegate_policies.documents import Where
 from tidegate_policies.limits import MAX_STEPS
 
 _MOST_ATTEMPTS = 10_000
-_SIGNAL = re.compile(r"\w[\w-]{0,63}")
+_SIGNAL = re.compile(r"\w[\w.-]{0,127}")
 _PERCENTAGE = re.compile(r"([0-9]{1,3}(?:\.[0-9]{1,4})?) ?%")
 
 Fields = dict[str, Any]  # of a StepSpec
@@ -85,6 +85,8 @@ def _tolerate(value: Any, path: Where, owner: str, report: Report) -> Fields:
     if written and (percent := Fraction(written[1])) <= 100:
         return {"tolerate_ppm": int(percent * 10_000)}
     advice = f" For that share, write {value * 100:g}%." if type(value) is float and 0 < value < 1 else ""
+    if isinstance(value, str) and value.isdecimal():
+        advice = " Write a count without quotes."
     rule = "a count of items, such as 3, or a share up to 100%, such as 2.5%"
     report.add(path, f"{_subject(path, owner)} must be {rule}, not {show(value)}.{advice}")
     return {}
@@ -93,7 +95,7 @@ def _tolerate(value: Any, path: Where, owner: str, report: Report) -> Fields:
 def _signal(value: Any, path: Where, owner: str, report: Report) -> Fields:
     name = report.text(value, path, _subject(path, owner))
     if name is not None and not _SIGNAL.fullmatch(name):
-        rule = 'a fixed name of up to 64 letters, digits, "_" and "-"'
+        rule = 'a fixed name of up to 128 letters, digits, "_", "." and "-"'
         report.add(path, f"{_subject(path, owner)} must be {rule}, not {show(name)}.")
     return {"signal": name}
 

@@ -8,7 +8,7 @@ from tidegate.errors import BadInput, Fail, Refused, Retry, RunFailed, RunNotFou
 if TYPE_CHECKING:
     from tidegate.app import App
     from tidegate.planners import Answer, History
-    from tidegate.plans.builder import Plan
+    from tidegate.plans.builder import Plan, call, child, expr
     from tidegate.remote import connect
     from tidegate.runs import Run
     from tidegate.tools import Absent, Context, Done, Tool
@@ -32,14 +32,17 @@ __all__ = [
     "TooEarly",
     "Tool",
     "Unavailable",
+    "call",
+    "child",
     "connect",
+    "expr",
 ]
 
 # Imported on first use, so that the command line starts without Redis's client or pydantic.
 _MODULES = {
     "App": "app",
     "Run": "runs",
-    "Plan": "plans.builder",
+    **dict.fromkeys(("Plan", "call", "child", "expr"), "plans.builder"),
     "connect": "remote",
     **dict.fromkeys(("Absent", "Context", "Done", "Tool"), "tools"),
     **dict.fromkeys(("Answer", "History"), "planners"),

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, ParamSpec, TypeVar, overload
@@ -15,6 +15,7 @@ from tidegate.link import Link
 from tidegate.local.origin import calling_module, origin_of, remember
 from tidegate.local.stack import DEFAULT_CONCURRENCY, Stack
 from tidegate.planners import Planner
+from tidegate.plugins import plugin
 from tidegate.runs import Run
 from tidegate.settings import Settings
 from tidegate.tools import Tool, check_name, plain_function
@@ -140,6 +141,15 @@ class App(Client):
             stack.add_workers(origin, workers, concurrency=concurrency)
             stack.wait_until_ready()
             yield stack
+
+    def test(
+        self,
+        tools: Mapping[str, Callable[..., Any]] | None = None,
+        probes: Mapping[str, Callable[..., Any]] | None = None,
+    ) -> AbstractContextManager[Any]:
+        """For users' tests: a temporary engine in this process, deaf to the environment, with these replacements."""
+        trial: AbstractContextManager[Any] = plugin("test")(self, tools or {}, probes or {})
+        return trial
 
     @contextmanager
     def using(self, link: Link) -> Iterator[Link]:

@@ -66,7 +66,7 @@ class Client(ABC):
     def check(self, plan: PlanSource) -> "CheckedPlan":
         """Raises `BadInput` with every mistake in a plan."""
         self._offered()
-        return self._library.get(plan.name if hasattr(plan, "declaration") else plan)  # type: ignore[union-attr,arg-type]
+        return self._library.get(plan.name if hasattr(plan, "declaration") else plan)  # type: ignore[union-attr]
 
     def start(
         self,

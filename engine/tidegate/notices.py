@@ -35,7 +35,8 @@ def notices_of(state: RunState, node: Node) -> list[str]:
 
 def queues_needed(state: RunState) -> set[str]:
     """The queues of the calls that the run may yet make, its children's included."""
-    open_steps = [step for step in state.steps.values() if not (step.final or step.in_doubt)]
+    # A step in doubt needs a worker only when its probe is released, as happens again at its deadline.
+    open_steps = [step for step in state.steps.values() if step.offer or not (step.final or step.in_doubt)]
     queues = {step.tool.queue for step in open_steps if step.tool and (step.is_fan or not step.running)}
     if any(step.spec.plan for step in open_steps):
         queues |= {state.tools[name].queue for program in state.plans.values() for name in program.tools()}

@@ -39,6 +39,14 @@ def error_of(step: Step) -> str | None:
     return (ended and describe(ended[-1])) or None
 
 
+def kind_of(step: Step) -> str:
+    """The step's tool, or else what it is."""
+    spec = step.spec
+    return spec.tool or next(
+        kind for kind in ("plan", "sleep", "signal", "approval") if getattr(spec, kind) is not None
+    )
+
+
 def wave_of(step: Step) -> int | None:
     if step.fan and step.fan.items:
         return wave_of(step.fan.items[0])
@@ -127,7 +135,7 @@ def _step(state: RunState, step: Step) -> dict[str, Any]:
         "result": _copy(step.value) if step.fan else msgspec.json.decode(step.result) if step.happened else None,
         "error": error_of(step),
         "traceback": receipts[-1].traceback if receipts else None,
-        "tool": step.spec.tool or None,
+        "tool": kind_of(step),
         "queue": step.tool and step.tool.queue,
         "args": None if args is None else msgspec.json.decode(args),
         "idempotency_key": step.first and step.first.call.key,

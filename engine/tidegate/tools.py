@@ -10,8 +10,7 @@ from functools import cached_property, update_wrapper
 from typing import Any, Generic, ParamSpec, TypeVar
 
 from tidegate.errors import BadInput
-from tidegate.kernel.program import Declaration
-from tidegate.ledger.limits import Limit
+from tidegate.kernel.program import Declaration, Limit
 from tidegate.signatures import Signature
 from tidegate_policies.durations import parse_duration
 from tidegate_policies.impact import IMPACTS, Impact
@@ -120,7 +119,7 @@ class Tool(Generic[P, R]):
         self.probe: Adapted | None = None
         if not callable(impact) and impact not in IMPACTS:
             raise self._mistake(f'"{impact}" is not an impact.{suggest(str(impact), IMPACTS)}')
-        self._impact = self._companion(impact, "its impact function") if callable(impact) else impact
+        self._impact = self.companion(impact, "its impact function") if callable(impact) else impact
         if isinstance(self._impact, Adapted) and (self._impact.is_async or self._impact.contexts):
             raise self._mistake("its impact function must be a plain function of the arguments alone.")
         if type(attempts) is not int or attempts < 1:
@@ -139,7 +138,7 @@ class Tool(Generic[P, R]):
 
     def reconcile(self, probe: F) -> F:
         """Declares the probe that tells whether an attempt's effect happened: `Done(result)` or `Absent()`."""
-        self.probe = self._companion(probe, "its probe")
+        self.probe = self.companion(probe, "its probe")
         return probe
 
     @property
@@ -190,7 +189,8 @@ class Tool(Generic[P, R]):
             interval_us = -(-period_ms * 1000 // int(parts[1]))
         return Limit(interval_us, concurrency or 0, per)
 
-    def _companion(self, function: Callable[..., Any], what: str) -> Adapted:
+    def companion(self, function: Callable[..., Any], what: str) -> Adapted:
+        """Adapts a function that is called with this tool's arguments."""
         adapted = Adapted(function)
         if unknown := sorted(adapted.required - self.body.names):
             advice = suggest(unknown[0], self.body.names)

@@ -72,12 +72,24 @@ class Attempts:
         self._fibers = fibers
         self._slots = slots
         self._reads: set[Cell[Report]] = set()
+        self._making: set[tuple[str, str]] = set()
         self._pacing = Pacing(app, node, worker, fibers)
         self.caller = Caller()
         self.overdue = 0  # calls that are still going after their deadline
 
     def make(self, job: Job) -> Settled | None:
         """Returns None if the step was not this worker's to settle."""
+        # A step that waits for clearance or a slot is not yet claimed, so its hint may come again.
+        name = job.release.name, job.release.call.step
+        if name in self._making:
+            return None
+        self._making.add(name)
+        try:
+            return self._make_in_turn(job)
+        finally:
+            self._making.discard(name)
+
+    def _make_in_turn(self, job: Job) -> Settled | None:
         with self._slots.attempt(alone=job.release.call.alone):
             if not self._pacing.admit(job.run, job.release, job.grant, job.permit, called=job.called):
                 return None

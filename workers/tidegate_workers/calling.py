@@ -29,6 +29,7 @@ class Report:
     error: str | None = None
     traceback: str | None = None
     late: bool = False
+    after_ms: int | None = None
 
 
 TIMEOUT = Report("timeout")
@@ -54,11 +55,16 @@ def text_of(error: BaseException) -> str:
 
 def report_error(error: BaseException) -> Report:
     outcome: Outcome = "retry" if isinstance(error, Retry) else "fail" if isinstance(error, Fail) else "raised"
+    after_ms = getattr(error, "after_ms", None) if outcome == "retry" else None
+    frames = error.__traceback__
+    # The frames by which the worker reached the tool tell its author nothing.
+    while frames and frames.tb_next and frames.tb_frame.f_globals.get("__name__") in (__name__, "tidegate.tools"):
+        frames = frames.tb_next
     try:
-        trace = "".join(traceback.format_exception(error))
+        trace = "".join(traceback.format_exception(type(error), error, frames))
     except BaseException:
-        trace = "".join(traceback.format_tb(error.__traceback__))
-    return Report(outcome, error=text_of(error), traceback=storable(trace, _MAX_TRACEBACK))
+        trace = "".join(traceback.format_tb(frames))
+    return Report(outcome, error=text_of(error), traceback=storable(trace, _MAX_TRACEBACK), after_ms=after_ms)
 
 
 class Invocation(NamedTuple):

@@ -16,6 +16,7 @@ from tidegate.ledger.fleet import Member, new_member_id
 from tidegate.ledger.store import Ledger
 from tidegate.link import Link
 from tidegate.node import Node
+from tidegate.remote import publish_tools
 from tidegate_policies.problems import suggest
 from tidegate_workers.fibers import Fibers, Lock
 from tidegate_workers.headers import Headers
@@ -50,6 +51,7 @@ def serve(
     lease = Lease(node.ledger.url, member)
     try:
         node.await_safe()
+        publish_tools(node, app, queues)
         Worker(app, link, member, lease).run(on_ready)
     finally:
         lease.end()

@@ -6,6 +6,7 @@ from contextlib import closing, contextmanager
 from typing import TYPE_CHECKING
 
 from tidegate import client
+from tidegate.errors import BadInput
 from tidegate.link import Link
 from tidegate.local.origin import Origin, load_app, remember
 from tidegate.logs import log_to_stderr
@@ -39,3 +40,13 @@ def app_name(link: Link, app: str | None) -> str | None:
 def found(run_id: str, app: str | None) -> Iterator[Run]:
     with linked() as link:
         yield client.get(link, app_name(link, app), run_id)
+
+
+def labels_in(pairs: list[str] | None) -> dict[str, str]:
+    labels: dict[str, str] = {}
+    for pair in pairs or ():
+        name, equals, value = pair.partition("=")
+        if not equals or name in labels:
+            raise BadInput(f'write each label once, as NAME=VALUE, and not "{pair}".')
+        labels[name] = value
+    return labels

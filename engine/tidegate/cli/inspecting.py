@@ -1,32 +1,64 @@
 """The commands that read runs and change nothing."""
 
 import dataclasses
+import shlex
 import sys
+import time
+from datetime import UTC, datetime
 from pathlib import Path
+from typing import Any
 
 from tidegate import client
-from tidegate.cli.finding import app_name, found, linked
-from tidegate.cli.output import FAILED, NOT_FINISHED, SUCCEEDED, emit, inert, say
+from tidegate.cli.finding import app_name, found, labels_in, linked
+from tidegate.cli.output import FAILED, NOT_FINISHED, SUCCEEDED, emit, inert, say, tell
 from tidegate.cli.summary import describe, table
 from tidegate.errors import BadInput, RunNotFound
 from tidegate.evidence import Verification, verify_export
+from tidegate.kernel.moments import wake_time_ms
+from tidegate.kernel.words import instant
 from tidegate.keys import Keyring
-from tidegate.reports import instant
 from tidegate.settings import Settings
 
 
-def runs(app: str | None, limit: int, as_json: bool) -> None:
+def runs(
+    app: str | None,
+    status: str | None,
+    labels: list[str] | None,
+    since: str | None,
+    until: str | None,
+    after: str | None,
+    limit: int,
+    as_json: bool,
+) -> None:
+    filters: dict[str, Any] = {
+        "labels": labels_in(labels),
+        "since": _moment("--since", since),
+        "until": _moment("--until", until),
+    }
     with linked() as link:
         listed = [
-            {"id": each.run.id, "app": each.run.app, "status": each.status, "started": instant(each.started_ms)}
-            for each in client.newest(link, app_name(link, app), limit)
+            {"id": each.run.id, "app": each.run.app, "status": each.status, "started": instant(each.started_us // 1000)}
+            for each in client.newest(link, app_name(link, app), status=status, after=after, limit=limit, **filters)
         ]
     if as_json:
         emit(listed)
     elif listed:
         table([list(listed[0]), *([inert(cell) for cell in row.values()] for row in listed)])
     else:
-        say("There are no runs.")
+        say("There are no such runs." if status or labels or since or until or after else "There are no runs.")
+    if len(listed) == limit and not as_json:
+        tell(f"For the next page, add --after {shlex.quote(listed[-1]['id'])}.")
+
+
+def _moment(option: str, text: str | None) -> datetime | None:
+    """A time, or a duration that counts back from now."""
+    if text is None:
+        return None
+    try:
+        at_ms = wake_time_ms(text, 0)
+    except ValueError as error:
+        raise BadInput(f"{option}: {error}") from None
+    return datetime.fromtimestamp(at_ms / 1000 if "-" in text else time.time() - at_ms / 1000, UTC)
 
 
 def show(run_id: str, app: str | None, as_json: bool) -> None:

@@ -20,6 +20,7 @@ _LOOKS = {
     "failed": ("✗", "red"),
     "refused": ("⊘", "magenta"),
     "skipped": ("-", "dim"),
+    "undone": ("↶", "blue"),
 }
 
 

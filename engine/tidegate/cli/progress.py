@@ -7,13 +7,16 @@ from contextlib import AbstractContextManager
 from typing import NamedTuple
 
 from tidegate.cli.output import brief, tell
+from tidegate.cli.summary import spoken_wait
 from tidegate.errors import Unavailable
 from tidegate.kernel.state import RunState
-from tidegate.reports import error_of, status_of
+from tidegate.kernel.steps import Step
+from tidegate.reports import awaited_by, error_of, kind_of, status_of, wave_of
 from tidegate.runs import OUTAGE_S, Run
 
 _POLL_S = 0.04
 _NOTICE_S = 1.0
+_FEW_ITEMS = 20
 
 
 class Row(NamedTuple):
@@ -78,15 +81,29 @@ def picture_of(state: RunState) -> Picture:
     rows = [
         Row(
             step.id,
-            step.spec.tool,
-            step.first.wave if step.first else None,
-            status_of(state, step),
-            len(step.attempts),
-            f"on {brief(step.running.claim.worker)}" if step.running else brief(error_of(step) or "", 200),
+            kind_of(step),
+            wave_of(step),
+            status_of(step),
+            len(step.past) + len(step.attempts),
+            _detail(state, step),
         )
         for step in state.steps.values()
+        # A long list is followed by its counts, and by the items that need attention.
+        if not (step.group and step.group.fan and len(step.group.fan.values) > _FEW_ITEMS)
+        or step.error
+        or step.in_doubt
+        or step.ask
     ]
     return Picture(state.run.id, state.status, state.frontier, state.seen, state.residual, rows)
+
+
+def _detail(state: RunState, step: Step) -> str:
+    if step.running:
+        return f"on {brief(step.running.claim.worker)}"
+    if (fan := step.fan) and not step.error:
+        failed = f", {fan.failed:,} failed" if fan.failed else ""
+        return f"{len(fan.items) - fan.open:,} of {len(fan.values):,} items{failed}"
+    return brief(spoken_wait(awaited_by(state, step)) or error_of(step) or "", 200)
 
 
 def follow(run: Run, over: Callable[[RunState], bool], settled: Callable[[View], bool]) -> None:

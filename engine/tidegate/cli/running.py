@@ -5,7 +5,7 @@ import time
 from contextlib import suppress
 
 from tidegate.admission import admit, grant_of
-from tidegate.cli.finding import app_at, found, linked
+from tidegate.cli.finding import app_at, found, labels_in, linked
 from tidegate.cli.output import SUCCEEDED, emit, exit_status, say, tell
 from tidegate.cli.progress import follow
 from tidegate.cli.summary import summarise
@@ -25,13 +25,18 @@ def check(
     if intent or principal:
         # With --as alone the question is the principal's scope, so no intent may stand in the way.
         admit(checked, bound, grant_of(principal or "local", intent or IMPACTS[-1], None), app.tools, gate)
-    impacts = {app.tools[step.tool].declaration.impact for step in checked.program.steps.values()}
+    programs = (checked.program, *checked.plans.values())
+    impacts = {app.tools[tool].declaration.impact for program in programs for tool in program.tools()}
     needs = max((impact for impact in impacts if impact), key=IMPACTS.index, default="observe")
     waves = checked.waves()
     if as_json:
         emit({"status": "ok", "plan": checked.program.name, "waves": waves, "intent": needs, "problems": []})
         return
-    more = ", or more for some arguments" if None in impacts else ""
+    more = (
+        ", or more for what is known only as it runs"
+        if None in impacts or any(each.planner for each in programs)
+        else ""
+    )
     say(f'{plan}: no mistakes found. It needs the intent "{needs}"{more}.')
     for number, wave in enumerate(waves[:20], 1):
         say(f"  wave {number}: {', '.join(wave[:10])}{f' and {len(wave) - 10} more' if wave[10:] else ''}")
@@ -45,16 +50,17 @@ def run(
     intent: str,
     principal: str,
     inputs: list[str],
+    labels: list[str] | None,
     run_id: str | None,
     detach: bool,
     as_json: bool,
 ) -> int:
     with linked() as link:
         app, _ = app_at(link, spec)
-        grant = grant_of(principal, intent, None)
+        grant = grant_of(principal, intent, labels_in(labels))
         with app.using(link):
             given = app.check(plan).read_inputs(inputs)
-            started = app.start(plan, given, intent=grant.intent, id=run_id, principal=principal)
+            started = app.start(plan, given, intent=grant.intent, id=run_id, principal=principal, labels=grant.labels)
             if not detach:
                 return _see_through(started, None, as_json, until_stuck=True)
             report = started.show()
@@ -77,7 +83,7 @@ def _see_through(run: Run, timeout: float | None, as_json: bool, *, until_stuck:
     report = None
 
     def over(state: RunState) -> bool:
-        stuck = state.stalled is not None or state.status != "running"
+        stuck = state.stalled is not None or not (state.status == "running" or state.timed)
         return state.end is not None or (until_stuck and stuck) or time.monotonic() >= ends
 
     # A second Ctrl-C cuts the wait for effects short, and the run is still reported.

@@ -15,7 +15,8 @@ def table(rows: Sequence[Sequence[str]]) -> None:
 def summarise(report: dict[str, Any]) -> None:
     """The output alone goes to stdout."""
     error = f": {brief(report['error'], 2000)}" if report["error"] else ""
-    tell("\n".join([f"run {report['id']} {_spoken(report['status'])}{error}", *map(inert, report["notices"])]))
+    asked = requests(report["steps"]) if report["status"] == "waiting" else []
+    tell("\n".join([f"run {report['id']} {_spoken(report['status'])}{error}", *asked, *map(inert, report["notices"])]))
     if report["status"] == "succeeded" and report["output"] is not None:
         print(legible(report["output"]))
 
@@ -35,7 +36,12 @@ def describe(report: dict[str, Any]) -> None:
             step["tool"],
             step["status"] + (", possibly done" if step["possibly_done"] and step["status"] != "in_doubt" else ""),
             str(step["attempts"]),
-            brief(step["result"] if step["status"] == "succeeded" else step["error"] or "", 80),
+            brief(
+                step["result"]
+                if step["status"] == "succeeded"
+                else spoken_wait(step["waiting"]) or step["error"] or "",
+                80,
+            ),
         )
         for name, step in steps.items()
     ]
@@ -43,12 +49,45 @@ def describe(report: dict[str, Any]) -> None:
     for name, step in steps.items():
         if step["error"] and step["status"] != "succeeded":
             _trouble(name, step)
+    if asked := requests(steps):
+        say("\n" + "\n".join(asked))
     if report["status"] == "succeeded":
         say(f"\noutput: {brief(report['output'], 2000)}")
     elif report["error"]:
         say(f"\n{brief(report['error'], 2000)}")
     for notice in report["notices"]:
         say(f"\n{inert(notice)}")
+
+
+def spoken_wait(waiting: dict[str, Any] | None) -> str | None:
+    match waiting:
+        case {"for": "approval", "text": text}:
+            return f"for approval: {text if isinstance(text, str) else legible(text)}"
+        case {"for": "signal", "name": name}:
+            return f'for the signal "{name}"'
+        case {"for": "timer", "until": until}:
+            return f"until {until}"
+        case {"for": "child", "run": child}:
+            return f"in the child {child}"
+    return None
+
+
+def requests(steps: dict[str, Any]) -> list[str]:
+    """Spells out in full what each pending approval would cover, and who has answered the others."""
+    lines = []
+    for name, step in steps.items():
+        waiting = step["waiting"]
+        if waiting and waiting["for"] == "approval":
+            lines.append(f"step {name} waits {inert(spoken_wait(waiting) or '')}")
+            if waiting["args"] is not None:
+                lines.append(f"  {step['tool']} {legible(waiting['args'])}".replace("\n", "\n  "))
+            if waiting["by"] or waiting["expires"]:
+                expires = f", until {waiting['expires']}" if waiting["expires"] else ""
+                lines.append(f"  by {' or '.join(waiting['by'] or ['anybody'])}{expires}")
+        for given in step["approvals"]:
+            verb, note = "approved" if given["granted"] else "rejected", f": {given['note']}" if given["note"] else ""
+            lines.append(f"step {name} was {verb} by {given['by']} at {given['at']}{note}")
+    return lines
 
 
 def _trouble(name: str, step: dict[str, Any]) -> None:
@@ -62,4 +101,6 @@ def _trouble(name: str, step: dict[str, Any]) -> None:
 
 
 def _spoken(status: str) -> str:
+    if status == "cancelled":
+        return "was cancelled"
     return status if status in ("succeeded", "failed") else f"is {status.replace('_', ' ')}"

@@ -7,11 +7,13 @@ from contextlib import suppress
 
 from tidegate.continuation.liveness import RETURN_MS, Liveness
 from tidegate.continuation.resending import Resender
+from tidegate.coordinator.hints import hints_in
 from tidegate.errors import Unavailable
 from tidegate.kernel.decide import Census, wake_ms
 from tidegate.kernel.seals import RunRef
 from tidegate.ledger.connection import Damaged
 from tidegate.ledger.fleet import LEASE_MS, Member, Presence, Roll, new_member_id
+from tidegate.ledger.limits import Limits
 from tidegate.ledger.schedule import Schedule
 from tidegate.ledger.store import WATCH_MS
 from tidegate.logs import log_crash
@@ -32,6 +34,7 @@ class Continuation:
         # After a failover, a worker may have to wait out a timeout before it looks for the new master.
         self._liveness = Liveness(LEASE_MS if node.ledger.wire.sentinels else RETURN_MS)
         self._resender = Resender(self._schedule, node.courier)
+        self._limits = Limits(node.ledger)
         self._aside: set[RunRef] = set()
         self.ready = threading.Event()
 
@@ -66,12 +69,18 @@ class Continuation:
             for run in self._schedule.held_by(member.id):
                 log.info("worker %s is lost; continuing run %s", member.id, run.id)
                 self.look(run, roll, census)
+            self._call(self._limits.release_all(member.id))
             self._schedule.forget_worker(member.id)
             self._node.fleet.remove(member)
+        self._call(self._limits.call_due(roll.now_ms))
         due = self._schedule.take_due(roll.now_ms)
         for run in due:
             self.look(run, roll, census)
         return bool(due)
+
+    def _call(self, turns: list[bytes]) -> None:
+        if turns:
+            self._node.courier.send(hints_in(turns))
 
     def look(self, run: RunRef, roll: Roll, census: Census) -> None:
         try:
@@ -89,6 +98,10 @@ class Continuation:
             state, mark = replica.state, replica.mark
             offers = list(state.offers.values())
             times = [wake_ms(state)]
+            if state.end and state.start.parent:
+                return  # it leaves the due set when its parent has heard
+            if state.errands:
+                times.append(roll.now_ms + WATCH_MS)
             if not state.end and (offers or state.held or state.stalled):
                 # The longer that nothing has happened, the less a look finds.
                 quiet_ms = roll.now_ms - state.latest_ms

@@ -50,12 +50,9 @@ def decide(state: RunState, now_ms: int, census: Census | None = None, news: Ite
     if verdicts:
         return Decision(state.seen, state.frontier, verdicts=verdicts)
     running = [attempt for attempt in state.held.values() if not attempt.lost]
-    if not (state.unfinished or running):
-        if not blockers(state):
-            return _end(state)
-        status, timed = "in_doubt", False
-    else:
-        status, timed = _status(state, running)
+    if not (state.unfinished or running or blockers(state)):
+        return _abort(state) if state.stopping else _conclude(state)
+    status, timed = _status(state, running)
     return (
         None if (status, timed) == (state.status, state.timed) else Decision(state.seen, state.frontier, status, timed)
     )
@@ -134,6 +131,8 @@ def _with_skips_that_follow(state: RunState, verdicts: list[Verdict]) -> list[Ve
 
 def _status(state: RunState, running: list[Attempt]) -> tuple[RunStatus, bool]:
     awaited = state.agenda.awaited
+    if not (state.unfinished or running):
+        return "in_doubt", False  # an undo waits for a step that is possibly done
     if state.offers or awaited["work"] or any(not attempt.unknown_key for attempt in running):
         return "running", False
     if awaited["timer"]:
@@ -141,15 +140,17 @@ def _status(state: RunState, running: list[Attempt]) -> tuple[RunStatus, bool]:
     return "in_doubt" if awaited["doubt"] else "waiting", False
 
 
-def _end(state: RunState) -> Decision:
-    if not state.stopping:
-        try:
-            planned = state.start.program.planner
-            output = state.answer if planned else evaluate(state, None, state.start.program.output, "output")
-        except Unusable as error:
-            return Decision(state.seen, state.frontier, "failed", error=str(error))
-        return Decision(state.seen, state.frontier, "succeeded", output=output)
-    who = state.cancel and (state.cancel.by or "its parent")
+def _conclude(state: RunState) -> Decision:
+    program = state.start.program
+    try:
+        output = state.answer if program.planner else evaluate(state, None, program.output, "output")
+    except Unusable as error:
+        return Decision(state.seen, state.frontier, "failed", error=str(error))
+    return Decision(state.seen, state.frontier, "succeeded", output=output)
+
+
+def _abort(state: RunState) -> Decision:
+    who = None if state.cancel is None else state.cancel.by or "its parent"
     error = "; ".join(filter(None, (state.failure, who and f"cancelled by {who}")))
     undos = [step.undo for step in state.steps.values() if step.undo and step.undo.final in ("failed", "refused")]
     if undos:

@@ -70,6 +70,14 @@ class Declaration(Struct, frozen=True, omit_defaults=True):
     planner: bool = False
 
 
+class Limit(Struct, frozen=True):
+    """A tool's rate and concurrency. It is its worker's to apply, and is not stored with a run."""
+
+    interval_us: int  # 0: no rate
+    concurrency: int  # 0: no limit
+    per: str | None  # a label, each of whose values has limits of its own
+
+
 class Fragment(Struct, frozen=True, omit_defaults=True):
     """What a planner returns: more steps with all that they need, or, with no steps, the run's output."""
 

@@ -80,9 +80,9 @@ class Catalog:
                 ids = [run.id for _, run in rows]
                 asked = [("HGET", names.keys_of(run).board, "status") for _, run in rows]
                 replies = self._ledger.many([*asked, *(("ZMSCORE", other, *ids) for other in others)])
-                for row, status, *scores in zip(rows, replies, *replies[len(rows) :], strict=False):
+                for (started_us, run), status, *scores in zip(rows, replies, *replies[len(rows) :], strict=False):
                     if status and None not in scores:
-                        yield Listed(*row, status.decode(errors="replace"))
+                        yield Listed(started_us, run, status.decode(errors="replace"))
                 before = rows[-1]
             if len(page) < page_size:
                 return

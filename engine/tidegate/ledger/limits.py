@@ -1,20 +1,14 @@
 """Holds a tool to its rate and concurrency across the whole fleet. A step that must wait stands in line in Redis."""
 
-from typing import Any, NamedTuple
+from typing import Any
 
+from tidegate.kernel.program import Limit
 from tidegate.ledger import names
 from tidegate.ledger.scripts import load_scripts
 from tidegate.ledger.store import Ledger
 
 _SCRIPTS = load_scripts("limits", "acquire", "release")
-_DUE = f"{names.LIMITS}:due"
 _DUE_AT_ONCE = 200
-
-
-class Limit(NamedTuple):
-    interval_us: int  # 0: no rate
-    concurrency: int  # 0: no limit
-    per: str | None  # a label, each of whose values has limits of its own
 
 
 class Limits:
@@ -34,7 +28,7 @@ class Limits:
         return list(self._call("release", name, worker, {"permit": permit or False}))
 
     def call_due(self, now_ms: int) -> list[bytes]:
-        [due] = self._ledger.many([("ZRANGEBYSCORE", _DUE, "-inf", now_ms, "LIMIT", 0, _DUE_AT_ONCE)])
+        [due] = self._ledger.many([("ZRANGEBYSCORE", names.LIMITS_DUE, "-inf", now_ms, "LIMIT", 0, _DUE_AT_ONCE)])
         return [hint for name in due for hint in self.release(name.decode(errors="replace"))]
 
     def release_all(self, worker: str) -> list[bytes]:
@@ -45,7 +39,9 @@ class Limits:
 
     def _call(self, script: str, name: str, worker: str, given: dict[str, Any], *more: bytes) -> Any:
         own = [f"{names.LIMITS}:{kind}:{name}" for kind in ("limiter", "permits", "line", "places")]
-        return self._ledger.run_script(_SCRIPTS[script], (*own, _DUE, _held(worker)), given | {"name": name}, *more)
+        return self._ledger.run_script(
+            _SCRIPTS[script], (*own, names.LIMITS_DUE, _held(worker)), given | {"name": name}, *more
+        )
 
 
 def _held(worker: str) -> str:

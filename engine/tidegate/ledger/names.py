@@ -28,6 +28,7 @@ from tidegate.kernel.seals import FORMAT, RunRef
 
 SHARDS = tuple(f"tg{FORMAT}:{{{number}}}" for number in range(16))
 LIMITS = f"tg{FORMAT}:{{limits}}"
+LIMITS_DUE = f"{LIMITS}:due"
 MEMBERS = f"tg{FORMAT}:{{fleet}}:members"
 
 

@@ -25,6 +25,12 @@ class Schedule:
         self._ledger.many([("ZADD", names.due(shard), "XX", now_ms + WATCH_MS, member) for shard, member in due])
         return [names.run_of(member) for _, member in due]
 
+    def next_due_ms(self) -> int | None:
+        with reaching(self._ledger.url), self._redis.pipeline(transaction=False) as pipeline:
+            for key in (*map(names.due, names.SHARDS), names.LIMITS_DUE):
+                pipeline.zrange(key, 0, 0, withscores=True)
+            return min((int(first[0][1]) for first in pipeline.execute() if first), default=None)
+
     def put_off(self, run: RunRef, until_ms: int) -> None:
         keys = names.keys_of(run)
         self._ledger.many([("ZADD", keys.due, until_ms, keys.member)])

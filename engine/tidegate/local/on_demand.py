@@ -10,6 +10,7 @@ from tidegate.errors import BadInput
 from tidegate.ledger.store import Mark
 from tidegate.local.origin import note_path, recall
 from tidegate.local.stack import Stack
+from tidegate.notices import queues_needed
 from tidegate.runs import Run
 
 _LOOK_S = 0.25
@@ -49,8 +50,7 @@ class OnDemand:
     def _look(self, stack: Stack) -> None:
         self._looked_at = time.monotonic()
         with self._run.verified() as state:
-            # A step in doubt needs a worker only when its probe is released, as happens again at its deadline.
-            queues = {s.tool.queue for s in state.steps.values() if s.offer or not (s.final or s.in_doubt)}
+            queues = queues_needed(state)
         roll = self._node.fleet.roll()
         self._served = True
         if all(roll.slots(self._run.app, queue) for queue in queues):

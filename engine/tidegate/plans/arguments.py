@@ -83,7 +83,11 @@ class Fitter:
     def _explain(self, misfit: Misfit, reference: Where, path: Where) -> str:
         source, target = field_name((*reference, *misfit.path)), self._name((*path, *misfit.path))
         if misfit.changes:
-            convert = "" if misfit.path or "[" in misfit.found else f", or write ${{string({source})}} to pass text"
+            convert = (
+                ""
+                if misfit.path or misfit.found.startswith(("dict", "set", "frozenset", "tuple"))
+                else f", or write ${{string({source})}} to pass text"
+            )
             return (
                 f"{source} is a Python {misfit.found}, but {target} takes {misfit.wanted}, so it would not arrive "
                 f"equal. Annotate the parameter with the same type{convert}."

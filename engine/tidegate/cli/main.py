@@ -196,5 +196,34 @@ def verify(
         raise typer.Exit(inspecting.verify(target, app, keys, json))
 
 
+@cli.command()
+def chaos(
+    plan: PlanFile,
+    app: AppSpec,
+    intent: Annotated[
+        str | None, typer.Option(help=f"Required, since the real tools are called. {INTENT_HELP}")
+    ] = None,
+    principal: Principal = "local",
+    inputs: Inputs = None,
+    runs: Annotated[int | None, typer.Option(min=2, help="How often to run the plan: 60 by default.")] = None,
+    faults: Annotated[int | None, typer.Option(min=0, help="How many faults to deal: 40 by default.")] = None,
+    seed: Annotated[int | None, typer.Option(min=0, help="Deals the same faults again.")] = None,
+    workers: Annotated[int, typer.Option(min=1, help="Worker processes.")] = 2,
+    every_point: Annotated[
+        bool, typer.Option("--every-point", help="Instead, kill at each point of each step.")
+    ] = False,
+    patience: Annotated[
+        int, typer.Option(min=1, metavar="SECONDS", help="How long to wait for a run that stands still.")
+    ] = 30,
+    json: Json = False,
+) -> None:
+    """Run a plan many times on a private stack, under real faults, and count its effects."""
+    with reporting(json):
+        from tidegate.cli.chaos import Options, chaos
+
+        options = Options(runs, faults, seed, workers, every_point, patience)
+        raise typer.Exit(chaos(plan, app, intent, principal, inputs or [], options, json))
+
+
 def main() -> None:
     cli(prog_name="tidegate")

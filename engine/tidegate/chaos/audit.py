@@ -1,0 +1,90 @@
+"""Compares a run's document with the calls that the witness saw, and names each broken guarantee."""
+
+from collections import defaultdict
+from collections.abc import Container, Iterator
+from dataclasses import dataclass, field
+from typing import Literal
+
+from tidegate.chaos.standing import Document
+from tidegate.chaos.witness import Seen
+
+
+@dataclass(frozen=True)
+class Violation:
+    kind: Literal["repeated", "lost", "stuck"]
+    run: str
+    step: str | None
+    detail: str
+
+
+@dataclass
+class Audit:
+    effects: int = 0  # that were called at all
+    calls: int = 0
+    same_key: int = 0  # further calls of an idempotent effect, which its provider takes for the first
+    violations: list[Violation] = field(default_factory=list)
+
+    def add(self, run: Document, calls: list[Seen], reads: Container[str]) -> None:
+        """`reads` names the tools that are never effects."""
+        by_step: defaultdict[tuple[str, str], list[Seen]] = defaultdict(list)
+        for seen in calls:
+            by_step[seen.began.step, seen.began.tool].append(seen)
+        for (name, _), seen_of_step in by_step.items():
+            self._count(run["id"], name, seen_of_step)
+        for name, step in run["steps"].items():
+            tool = step["tool"]
+            if tool and tool not in reads and (loss := _loss(run, step, by_step[name, tool])):
+                self.violations.append(Violation("lost", run["id"], name, loss))
+
+    def _count(self, run: str, step: str, calls: list[Seen]) -> None:
+        effects = [seen for seen in calls if seen.began.kind == "effect"]
+        absences = [seen for seen in calls if seen.how == "absent"]
+        self.effects += bool(effects)
+        self.calls += len(effects)
+        for index, call in enumerate(effects):
+            standing = list(_still_standing(effects[:index], call, absences))
+            if repeated := [earlier for earlier in standing if not _is_the_same_request(earlier, call)]:
+                self.violations.append(Violation("repeated", run, step, _repeat(repeated[-1], call)))
+            elif standing:
+                self.same_key += 1
+
+
+def _still_standing(earlier: list[Seen], call: Seen, absences: list[Seen]) -> Iterator[Seen]:
+    """Yields the earlier calls that did, or may have done, the effect."""
+    for seen in earlier:
+        absent = any(seen.began.deadline_s <= probe.began.at_s <= call.began.at_s for probe in absences)
+        if seen.how == "returned" or not (seen.how == "declined" or absent):
+            yield seen
+
+
+def _is_the_same_request(earlier: Seen, call: Seen) -> bool:
+    first, again = earlier.began, call.began
+    in_window = first.window_s > 0 and again.at_s - first.at_s < first.window_s
+    return in_window and (first.key, first.args) == (again.key, again.args)
+
+
+def _repeat(earlier: Seen, call: Seen) -> str:
+    again = f"{call.began.tool} was called again"
+    if earlier.began.window_s:
+        if earlier.began.key != call.began.key:
+            return f"{again} with another idempotency key"
+        return f"{again} with other arguments" if earlier.began.args != call.began.args else f"{again} past its window"
+    if earlier.ended is None or earlier.how != "returned":
+        return f"{again}, though nobody knew whether the call before had done the effect"
+    if earlier.ended.at_s > max(earlier.began.deadline_s, call.began.at_s):
+        return f"{again}, and then the call before returned, past its deadline. Have the provider enforce ctx.deadline"
+    return f"{again} after a call that returned"
+
+
+def _loss(run: Document, step: Document, calls: list[Seen]) -> str | None:
+    if any(seen.began.kind != "probe" and seen.how != "declined" for seen in calls):
+        return None
+    if not step["history"] and isinstance(step["result"], list):
+        return None  # it only gathers the results of its items
+    if step["done"]:
+        probed = any(seen.began.kind == "probe" and seen.how == "returned" for seen in calls)
+        advice = ". Its probe said Done: does it take another run's effect for this one?" if probed else ""
+        return f"the ledger says that it is done, but no call of {step['tool']} did it{advice}"
+    if run["status"] == "succeeded" and step["status"] not in ("skipped", "failed", "refused"):
+        return f"the run succeeded, but no call of {step['tool']} did it"
+    return None

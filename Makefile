@@ -13,13 +13,15 @@ INSTALL := PIP_CONSTRAINT=constraints.txt PIP_BUILD_CONSTRAINT=constraints.txt \
 PRINT_BUILD_REQUIREMENTS := import tomllib; \
 	print(*tomllib.load(open("pyproject.toml", "rb"))["build-system"]["requires"], "editables", sep="\n")
 
-.PHONY: help demo test lint bench constraints
+.PHONY: help demo test lint bench chaos backlog constraints
 
 help:
 	@echo "make demo         install Tidegate in .venv, and audit this host with it"
 	@echo "make test         run the tests (ARGS goes to pytest)"
 	@echo "make lint         check style, types and imports"
 	@echo "make bench        measure throughput beside stock Celery (ARGS goes to the benchmark)"
+	@echo "make chaos        count 10,000 effects under 500 real faults (ARGS goes to tidegate chaos)"
+	@echo "make backlog      count the resends under a backlog of 10,000 runs (ARGS goes to the benchmark)"
 	@echo "make constraints  bring constraints.txt in line with pyproject.toml (ARGS=--upgrade for the newest)"
 
 demo: .venv/.runtime
@@ -36,6 +38,14 @@ lint: .venv/.dev
 
 bench: .venv/.runtime
 	$(BIN)/python -m benchmarks.throughput $(ARGS)
+
+# More than is needed of both: a run left in doubt stops short, and a fault counts only if it struck.
+chaos: .venv/.runtime
+	$(BIN)/tidegate chaos benchmarks/chaos_plan.yaml --app benchmarks/chaos_app.py --intent operate \
+		--runs 1200 --faults 530 $(ARGS)
+
+backlog: .venv/.runtime
+	$(BIN)/python -m benchmarks.backlog $(ARGS)
 
 # Unlike pip, uv resolves for every Python and platform at once.
 constraints: | $(BIN)/pip

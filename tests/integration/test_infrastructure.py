@@ -19,6 +19,7 @@ from tests.infrastructure import (
     skewed,
 )
 from tidegate import Unavailable
+from tidegate.ledger import names
 from tidegate.ledger.durability import REQUIRED
 from tidegate.local.private import PrivateRedis
 
@@ -151,7 +152,7 @@ def test_a_redis_that_runs_out_of_disk_loses_and_repeats_nothing(fleet):
 
 
 @pytest.mark.parametrize(("offset", "opposite"), [("+1h", "-1h"), ("-1h", "+1h")])
-def test_a_clock_that_is_an_hour_off_changes_no_deadline_and_no_lease(fleet, offset, opposite):
+def test_a_clock_that_is_an_hour_off_changes_no_deadline_and_no_lease(fleet, monkeypatch, offset, opposite):
     app = fleet.deploy("""
         @app.tool(impact="operate", timeout="5m")
         def clock(ctx: Context) -> list[float]:
@@ -163,18 +164,25 @@ def test_a_clock_that_is_an_hour_off_changes_no_deadline_and_no_lease(fleet, off
         def hang() -> None:
             hold("never")
     """)
+    redis = client_of(fleet.redis)
+    began_s = redis.time()[0]
     fleet.spawn("continuation", env=skewed(fleet.folder, opposite))
     worker = fleet.worker(env=skewed(fleet.folder, offset))
     run = app.start(one("clock"), intent="operate")
     eventually(lambda: fleet.calls("clock") and app.link.node.fleet.roll().present("continuation"))
 
-    assert "timeout" in app.start(one("hang")).wait(60)["error"]
+    # With no message, only the continuation service can bring this run to a worker, and it looks at the older first.
+    with monkeypatch.context() as patch:
+        patch.setattr("tidegate.coordinator.broker.Broker.send", lambda *_: None)
+        assert "timeout" in app.start(one("hang")).wait(60)["error"]
     assert [member.id.split(":")[1] for member in app.link.node.fleet.roll().present("worker")] == [
         str(worker.process.pid)
     ]
     fleet.let_go("clock")
     its_time, left_s = run.result(timeout=60)
-    assert abs(its_time - client_of(fleet.redis).time()[0]) > 3000
+    assert abs(its_time - began_s) > 3000
+    stamps_s = [int(line.split()[0]) // 1_000_000 for line in redis.lrange(names.keys_of(run.ref).log, 0, -1)]
+    assert began_s <= min(stamps_s) <= max(stamps_s) <= redis.time()[0]
     assert 0 < left_s <= 300
     assert losses(run) == 0
 

@@ -20,6 +20,7 @@ from tidegate.coordinator.hints import Hint
 from tidegate.errors import Fail, Retry
 from tidegate.kernel.entries import Call, Decision
 from tidegate.kernel.seals import RunRef
+from tidegate.kernel.state import RunState
 from tidegate.kernel.steps import Release
 from tidegate.ledger.schedule import Schedule
 from tidegate.ledger.store import Ledger, Mark
@@ -73,8 +74,9 @@ class Saboteur:
     def _wrap_releases(self) -> None:
         real_commit, real_offer_again = Ledger.commit, Schedule.offer_again
 
-        def commit(ledger: Ledger, run: RunRef, mark: Mark, entry: Any, *more: Any, **options: Any) -> Any:
-            page = real_commit(ledger, run, mark, entry, *more, **options)
+        def commit(ledger: Ledger, state: RunState, mark: Mark, entry: Any, *more: Any, **options: Any) -> Any:
+            run = state.run
+            page = real_commit(ledger, state, mark, entry, *more, **options)
             if page.position >= 0 and isinstance(entry, Decision) and entry.calls:
                 self.pen.write(Released(run.id, entry.wave, page.now_ms / 1000))
                 for call in entry.calls:
@@ -123,7 +125,7 @@ class Witnessed(Adapted):
         self._inner = inner
         self._probe = probe
 
-    def __call__(self, kwargs: Mapping[str, Any], context: Context | None = None) -> Any:
+    def __call__(self, kwargs: Mapping[str, Any], context: Context | None = None, history: object = None) -> Any:
         assert context
         began = Began(
             id=os.urandom(8).hex(),
@@ -140,7 +142,7 @@ class Witnessed(Adapted):
         )
         self._saboteur.pen.write(began)
         try:
-            value = self._inner(kwargs, context)
+            value = self._inner(kwargs, context, history)
         except BaseException as error:
             self._raised(began, error)
             raise

@@ -4,6 +4,19 @@ from typing import Annotated
 
 import typer
 
+from tidegate.cli import people
+from tidegate.cli.options import (
+    INTENT_HELP,
+    AppSpec,
+    Concurrency,
+    Inputs,
+    Json,
+    Labels,
+    PlanFile,
+    Principal,
+    RunId,
+    WhichApp,
+)
 from tidegate.cli.output import reporting
 
 cli = typer.Typer(
@@ -16,18 +29,6 @@ cli = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-
-AppSpec = Annotated[
-    str, typer.Option("--app", envvar="TIDEGATE_APP", metavar="APP", help="module:attribute, or a path to a .py file.")
-]
-WhichApp = Annotated[str | None, typer.Option("--app", metavar="APP", help="Look only in this app: its name or code.")]
-PlanFile = Annotated[str, typer.Argument(metavar="PLAN", help="A YAML or JSON file.")]
-RunId = Annotated[str, typer.Argument(metavar="RUN")]
-Json = Annotated[bool, typer.Option("--json", help="Print one JSON document on stdout.")]
-Principal = Annotated[str, typer.Option("--as", metavar="PRINCIPAL", help="Who is acting.")]
-Inputs = Annotated[list[str] | None, typer.Option("--input", metavar="K=V", help="One of the plan's inputs.")]
-Concurrency = Annotated[int, typer.Option(min=1, help="Steps at once on each worker.")]
-INTENT_HELP = "The highest impact allowed: observe, operate or override."
 
 
 def _version(asked: bool) -> None:
@@ -77,6 +78,7 @@ def run(
     intent: Annotated[str, typer.Option(help=INTENT_HELP)] = "observe",
     principal: Principal = "local",
     inputs: Inputs = None,
+    labels: Labels = None,
     id: Annotated[str | None, typer.Option(help="Starting an id again returns that run.")] = None,
     detach: Annotated[bool, typer.Option("--detach", help="Print the id, and do not wait.")] = False,
     json: Json = False,
@@ -85,7 +87,7 @@ def run(
     with reporting(json):
         from tidegate.cli import running
 
-        raise typer.Exit(running.run(plan, app, intent, principal, inputs or [], id, detach, json))
+        raise typer.Exit(running.run(plan, app, intent, principal, inputs or [], labels, id, detach, json))
 
 
 @cli.command()
@@ -138,12 +140,21 @@ def continuation() -> None:
 
 
 @cli.command()
-def runs(app: WhichApp = None, limit: Annotated[int, typer.Option(min=1)] = 50, json: Json = False) -> None:
+def runs(
+    app: WhichApp = None,
+    status: Annotated[str | None, typer.Option(help="Such as in_doubt, waiting or failed.")] = None,
+    labels: Labels = None,
+    since: Annotated[str | None, typer.Option(metavar="WHEN", help="Started since: a time, or an age like 2h.")] = None,
+    until: Annotated[str | None, typer.Option(metavar="WHEN", help="Started before.")] = None,
+    after: Annotated[str | None, typer.Option(metavar="RUN", help="The last run of the previous page.")] = None,
+    limit: Annotated[int, typer.Option(min=1)] = 50,
+    json: Json = False,
+) -> None:
     """List runs, the newest first."""
     with reporting(json):
         from tidegate.cli import inspecting
 
-        inspecting.runs(app, limit, json)
+        inspecting.runs(app, status, labels, since, until, after, limit, json)
 
 
 @cli.command()
@@ -155,22 +166,7 @@ def show(run: RunId, app: WhichApp = None, json: Json = False) -> None:
         inspecting.show(run, app, json)
 
 
-@cli.command()
-def resolve(
-    run: RunId,
-    step: Annotated[str, typer.Argument(metavar="STEP")],
-    done: Annotated[bool, typer.Option("--done", help="The effect happened.")] = False,
-    result: Annotated[str | None, typer.Option(metavar="JSON", help="What the tool would have returned.")] = None,
-    absent: Annotated[bool, typer.Option("--absent", help="It did not happen, so it may run again.")] = False,
-    principal: Principal = "local",
-    app: WhichApp = None,
-    json: Json = False,
-) -> None:
-    """Settle an effect that may have happened."""
-    with reporting(json):
-        from tidegate.cli import deciding
-
-        deciding.resolve(run, app, step, done, result, absent, principal, json)
+cli.add_typer(people.cli)
 
 
 @cli.command()
@@ -194,6 +190,20 @@ def verify(
         from tidegate.cli import inspecting
 
         raise typer.Exit(inspecting.verify(target, app, keys, json))
+
+
+@cli.command()
+def prune(
+    older_than: Annotated[str, typer.Option(metavar="AGE", help="How long ago a run must have ended, such as 30d.")],
+    to: Annotated[str | None, typer.Option(metavar="FOLDER", help="By default, `archive` in the home.")] = None,
+    app: WhichApp = None,
+    json: Json = False,
+) -> None:
+    """Archive finished runs to files, and free them in Redis."""
+    with reporting(json):
+        from tidegate.cli import deciding
+
+        deciding.prune(older_than, to, app, json)
 
 
 @cli.command()

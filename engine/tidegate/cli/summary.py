@@ -33,7 +33,7 @@ def describe(report: dict[str, Any]) -> None:
         (
             str(step["wave"] or ""),
             name,
-            step["tool"],
+            step["tool"] or step["kind"],
             step["status"] + (", possibly done" if step["possibly_done"] and step["status"] != "in_doubt" else ""),
             str(step["attempts"]),
             brief(

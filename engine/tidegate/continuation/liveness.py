@@ -12,6 +12,7 @@ class Liveness:
         self._return_ms = return_ms
         self._since_ms: int | None = None  # from when Redis has answered without a break
         self._last_ms = 0
+        self._seen: set[str] = set()  # connected since the break
         self._closed_ms: dict[str, int] = {}
 
     def interrupt(self) -> None:
@@ -20,7 +21,8 @@ class Liveness:
 
     def dead(self, roll: Roll) -> list[Member]:
         if self._since_ms is None or not 0 <= roll.now_ms - self._last_ms <= _GAP_MS:
-            self._since_ms = roll.now_ms
+            self._since_ms, self._seen = roll.now_ms, set()
+        self._seen = {lease.member.id for lease in roll.leases if lease.connected or lease.member.id in self._seen}
         self._last_ms = roll.now_ms
         self._closed_ms = {
             lease.member.id: self._closed_ms.get(lease.member.id, roll.now_ms)
@@ -37,6 +39,6 @@ class Liveness:
         if lease.connected:
             return False
         closed_ms = max(self._closed_ms[lease.member.id], lease.renewed_ms)
-        # One that renewed since the break has shown that it can reach Redis again.
-        returned = lease.renewed_ms > since_ms or now_ms - since_ms > self._return_ms
-        return returned and now_ms - closed_ms > RECONNECT_MS
+        # One that was seen, or renewed, since the break has shown that it can reach Redis again.
+        returned = lease.member.id in self._seen or lease.renewed_ms > since_ms
+        return (returned or now_ms - since_ms > self._return_ms) and now_ms - closed_ms > RECONNECT_MS

@@ -182,7 +182,7 @@ def test_a_child_is_a_run_of_its_own_with_its_parents_authority(trial):
 
 
 def test_a_plan_whose_child_needs_more_than_its_intent_is_refused(trial):
-    with pytest.raises(Refused, match='step "do" of .* needs intent "operate"'):
+    with pytest.raises(Refused, match=r'step "do" of .* needs intent "operate"'):
         trial.start({"steps": {"kid": {"plan": CHILD, "args": {"name": "a"}}}})
     assert trial.runs() == []
 

@@ -46,7 +46,7 @@ class Coordinator:
         """Verifies new entries, decides, and sends what is ready as a wave. Returns the steps kept for `room`.
 
         It goes on to the children that must be told something, and to a parent that must hear of a change. With
-        `thorough`, the parent hears even if this call changed nothing. `read` is false for a caller that has just done so.
+        `thorough`, the parent hears even if this call changed nothing. A caller that has just read need not `read`.
         """
         if "coordinate" not in self._signer.key.roles:
             self._courier.send_body(run)

@@ -71,6 +71,8 @@ def client_of(server):
 
 
 def once_it_answers(ask):
+    """Returns the first true answer. A server may be starting, or closing its connections as it is demoted."""
+
     def answer():
         with suppress(redis.RedisError):
             return ask()

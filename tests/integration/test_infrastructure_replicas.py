@@ -6,7 +6,17 @@ from contextlib import closing, suppress
 import pytest
 
 from tests.harness import eventually
-from tests.infrastructure import TOOLS, Network, Servers, assert_each_ran_once, begun, chain, losses, one
+from tests.infrastructure import (
+    TOOLS,
+    Network,
+    Servers,
+    assert_each_ran_once,
+    begun,
+    chain,
+    losses,
+    once_it_answers,
+    one,
+)
 from tidegate import BadInput, Unavailable
 from tidegate.ledger.connection import connect, sentinel_url, without_secrets
 from tidegate.ledger.replication import MOST_REPLICAS
@@ -164,7 +174,7 @@ def test_workers_follow_a_master_that_is_moved_on_purpose(embedded, servers):
     servers.sentinels[0].client.sentinel_failover("shop")
     fleet.let_go("go")
 
-    eventually(lambda: master.client.role()[0] == "slave", "the former master's demotion")
+    once_it_answers(lambda: master.client.role()[0] == "slave")
     assert_each_ran_once(fleet, runs)
     assert not any(map(losses, runs))
 
@@ -216,7 +226,7 @@ def test_a_master_cut_off_with_a_worker_lets_it_begin_no_effect(network, embedde
     fleet.deploy(TOOLS).get(run.id).result(timeout=60)
 
     network.heal()
-    eventually(master.follows, "the former master's return")
+    once_it_answers(master.follows)
     assert fleet.witnessed(f"{run.id}/it") == [survivor.process.pid]
 
 

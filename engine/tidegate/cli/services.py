@@ -38,7 +38,7 @@ def worker(spec: str, queues: str | None, concurrency: int) -> None:
 def continuation() -> None:
     stop = threading.Event()
     with linked(logging.INFO) as link:
-        link.node.require_safe()
+        link.node.await_safe()
         service = Continuation(link.node)
         for number in (signal.SIGINT, signal.SIGTERM):
             signal.signal(number, lambda *_: stop.set())

@@ -12,6 +12,7 @@ tg1:{<shard>}:held:<worker>                     hash    nonce → <app>/<run>, f
 tg1:{<shard>}:served                            hash    <app>/<queue> → when the newest hint that arrived was sent
 tg1:{<shard>}:apps                              set     the apps that have runs
 tg1:{fleet}:members                             hash    worker or continuation service → its lease
+tg1:{fleet}:replicas                            string  the most replicas that the master was seen with
 tg1:{fleet}:tools:<app>                         hash    queue → its tools' signed schemas
 tg1:{limits}:…                                          tools' rates and concurrency; see limits.lua
 tg1:alive:<member>                              channel on which a member's connection shows

@@ -3,7 +3,10 @@
 -- KEYS[4] the worker's held claims
 
 local slot = slot_of(given.step)
-if not slot or slot.release ~= given.release then return false end
+if not slot or slot.release ~= given.release then
+  -- Judged lost before its worker heard that it had claimed. With no time left, the worker reports that it did nothing.
+  return redis.call('HEXISTS', KEYS[4], given.nonce) == 1 and {0, 0}
+end
 
 local position, deadline
 if slot.nonce then

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 from tidegate.errors import BadInput, Fail, Refused, Retry, RunFailed, RunNotFound, TidegateError, TooEarly, Unavailable
 
 if TYPE_CHECKING:
+    from tidegate.agents.asking import Budget
     from tidegate.app import App
     from tidegate.planners import Answer, History
     from tidegate.plans.builder import Plan, call, child, expr
@@ -18,6 +19,7 @@ __all__ = [
     "Answer",
     "App",
     "BadInput",
+    "Budget",
     "Context",
     "Done",
     "Fail",
@@ -42,6 +44,7 @@ __all__ = [
 _MODULES = {
     "App": "app",
     "Run": "runs",
+    "Budget": "agents.asking",
     **dict.fromkeys(("Plan", "call", "child", "expr"), "plans.builder"),
     "connect": "remote",
     **dict.fromkeys(("Absent", "Context", "Done", "Tool"), "tools"),

@@ -34,6 +34,9 @@ class KnownTool(Protocol):
     @property
     def declaration(self) -> Declaration: ...
 
+    @property
+    def description(self) -> str: ...
+
     def foresee(self, args: bytes) -> Impact | None: ...
 
 

@@ -4,9 +4,11 @@ import os
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager, suppress
 from functools import cached_property, partial
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any, ParamSpec, TypeVar, overload
 
+from tidegate.agents.asking import MODEL_QUEUE
 from tidegate.client import Client
 from tidegate.errors import BadInput
 from tidegate.kernel.entries import Start
@@ -110,7 +112,9 @@ class App(Client):
 
     @property
     def queues(self) -> tuple[str, ...]:
-        return tuple(sorted({tool.queue for tool in self.tools.values()})) or ("default",)
+        """Those of its tools and, where the extra "agents" is installed, that of model calls."""
+        models = {MODEL_QUEUE} if find_spec("pydantic_ai") else set()
+        return tuple(sorted({tool.queue for tool in self.tools.values()} | models)) or ("default",)
 
     @property
     def link(self) -> Link:

@@ -10,8 +10,10 @@ from itertools import islice
 from typing import TYPE_CHECKING, Any, TypedDict, Unpack, get_args
 
 from tidegate.admission import KnownTool, PlanSource, admit, check_labels, check_text, grant_of
+from tidegate.agents.asking import Budget, admit_goal
 from tidegate.errors import BadInput, RunNotFound
 from tidegate.kernel.entries import RunStatus, Start
+from tidegate.kernel.program import Mode
 from tidegate.kernel.seals import RunRef
 from tidegate.kernel.state import request_of
 from tidegate.ledger.catalog import Listed, Query
@@ -82,9 +84,32 @@ class Client(ABC):
         checked = self.check(plan)
         grant = grant_of(principal, intent, labels)
         entry = admit(checked, checked.bind({} if inputs is None else inputs), grant, *self._offered())
+        return self._start(self._ref(id), entry)
+
+    def ask(
+        self,
+        goal: str,
+        *,
+        model: str,
+        mode: Mode = "reflect",
+        every: int = 5,
+        budget: Budget | None = None,
+        intent: Impact = "observe",
+        id: str | None = None,
+        principal: str = "local",
+        labels: Mapping[str, str] | None = None,
+    ) -> Run:
+        """Starts a run in which a model plans the steps. Its output is the answer's text."""
+        grant = grant_of(principal, intent, labels)
         return self._start(
-            RunRef(self.name, secrets.token_hex(8) if id is None else check_text("a run's id", id)), entry
+            self._ref(id), admit_goal(goal, model, mode, every, budget or Budget(), grant, *self._offered())
         )
+
+    async def ask_async(self, goal: str, **options: Any) -> Run:
+        return await asyncio.to_thread(self.ask, goal, **options)
+
+    def _ref(self, id: str | None) -> RunRef:
+        return RunRef(self.name, secrets.token_hex(8) if id is None else check_text("a run's id", id))
 
     def get(self, id: str) -> Run:
         return get(self.link, self.name, id)

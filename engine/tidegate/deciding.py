@@ -8,8 +8,10 @@ from typing import Any
 import msgspec
 
 from tidegate.admission import check_text
+from tidegate.agents.asking import longest_message
 from tidegate.errors import BadInput, Refused, TooEarly, Unavailable
 from tidegate.kernel.entries import NULL, Approval, Cancel, Input, Resolution, Resume, Signal, Word
+from tidegate.kernel.helm import INTERJECT
 from tidegate.kernel.seals import RunRef
 from tidegate.kernel.state import RunState
 from tidegate.kernel.steps import Step
@@ -52,6 +54,15 @@ def signal(name: str, data: Any) -> Wording:
 
     def wording(state: RunState, now_ms: int) -> Word:
         _require_live(state, "a signal")
+        if state.helm:
+            longest = longest_message(state.helm.steering.budget)
+            if name != INTERJECT or not isinstance(data, str) or not 0 < len(data) <= longest:
+                raise BadInput(
+                    f'a model\'s run takes the signal "{INTERJECT}", with a text of 1 to {longest:,} characters.'
+                )
+            if state.stopping:
+                raise BadInput(f'the run "{state.run.id}" is ending, so it is too late for an interjection.')
+            return word
         known = {step.spec.signal for step in state.steps.values() if step.spec.signal}
         if name not in known and not state.start.program.planner:
             advice = suggest(name, known) + _pointer(state, "A child's signal goes to the child")

@@ -19,6 +19,8 @@ __all__ = [
     "Unavailable",
 ]
 
+# All that a model learns from any refusal of authority.
+REFUSAL = "This call is not permitted."
 _LONGEST_PAUSE_MS = 365 * 86_400_000
 
 

@@ -28,6 +28,7 @@ _FRESH_S = 1.0
 class Published(msgspec.Struct, frozen=True):
     parameters: dict[str, Any]
     declaration: Declaration
+    description: str = ""
 
     @property
     def returns(self) -> dict[str, Any]:
@@ -53,7 +54,11 @@ def _signed_for(app: str, queue: str) -> RunRef:
 def publish_tools(node: Node, app: "App", queues: Iterable[str]) -> None:
     commands = []
     for queue in queues:
-        tools = {t.name: Published(t.parameters, t.declaration) for t in app.tools.values() if t.queue == queue}
+        tools = {
+            t.name: Published(t.parameters, t.declaration, t.description)
+            for t in app.tools.values()
+            if t.queue == queue
+        }
         sealed = node.signer.sign(_signed_for(app.name, queue), encode(Offer(tools, app.gate.summary())))
         commands.append(("HSET", names.tools(app.name), queue, sealed))
     node.ledger.many(commands)

@@ -6,6 +6,7 @@ from typing import Any
 import msgspec
 
 from tidegate.kernel.entries import Approval, Resolution, RunStatus
+from tidegate.kernel.helm import Helm
 from tidegate.kernel.recovery import describe
 from tidegate.kernel.state import RunState, item_name
 from tidegate.kernel.steps import Attempt, Step
@@ -100,8 +101,27 @@ def report_of(state: RunState, notices: list[str]) -> dict[str, Any]:
         "labels": dict(start.grant.labels),
         "parent": start.parent and start.parent.run,
         "resumes": state.resumes,
+        "agent": state.helm and _agent(state.helm),
         "started": instant(state.started_ms),
         "ended": state.ended_ms and instant(state.ended_ms),
+    }
+
+
+def _agent(helm: Helm) -> dict[str, Any]:
+    steering, spent = helm.steering, helm.spent
+    return {
+        "goal": steering.goal,
+        "model": steering.model,
+        "mode": steering.mode,
+        "cites": list(helm.answer.cites) if helm.answer else [],
+        "messages": list(helm.messages),
+        "model_calls": helm.consultations,
+        "tokens_in": helm.tokens_in,
+        "tokens_out": helm.tokens_out,
+        "budget": msgspec.structs.asdict(steering.budget),
+        "spent": {
+            name: getattr(spent, name) for name in ("steps", "calls", "observations", "replans", "tokens", "time_ms")
+        },
     }
 
 
@@ -142,6 +162,8 @@ def _step(state: RunState, step: Step) -> dict[str, Any]:
         "idempotency_key": step.first and step.first.call.key,
         "done": step.happened and not step.undone,
         "possibly_done": step.possibly_done,
+        "replaced_by": step.heir and step.heir.id,
+        "same_as": step.twin and step.twin.id,
         "child": step.child and step.child.id,
         "waiting": awaited_by(state, step),
         "resolved": resolved[-1] if resolved else None,

@@ -15,6 +15,7 @@ from tidegate import deciding
 from tidegate.errors import RunFailed, RunNotFound, Unavailable
 from tidegate.evidence import Verification, export_lines, fold_export, verdict_on, verify_export
 from tidegate.kernel.entries import ENDED, Decision, RunStatus
+from tidegate.kernel.helm import INTERJECT
 from tidegate.kernel.seals import BadEntry, RunRef, unseal
 from tidegate.kernel.state import RunState
 from tidegate.link import Link
@@ -79,6 +80,10 @@ class Run:
         """Gives `data` to a step that waits for this signal, or keeps it for the next that does."""
         self._say(principal, deciding.signal(name, data))
 
+    def interject(self, text: str, *, principal: str = "local") -> None:
+        """Tells a model something. Steps that have not begun are held until it has taken the message in."""
+        self.signal(INTERJECT, text, principal=principal)
+
     def approve(
         self, step: str, *, principal: str = "local", note: str | None = None, digest: str | None = None
     ) -> None:
@@ -121,6 +126,7 @@ class Run:
         return verify_export(self.export(), self.link.node.signer.keyring)
 
     signal_async = _threaded(signal)
+    interject_async = _threaded(interject)
     approve_async = _threaded(approve)
     reject_async = _threaded(reject)
     cancel_async = _threaded(cancel)

@@ -142,6 +142,11 @@ class Tool(Generic[P, R]):
         return probe
 
     @property
+    def description(self) -> str:
+        """The docstring, which is what a model is told of the tool."""
+        return inspect.cleandoc(vars(self).get("__doc__") or "")
+
+    @property
     def parameters(self) -> dict[str, Any]:
         return self.signature.parameters
 

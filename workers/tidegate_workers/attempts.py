@@ -22,7 +22,7 @@ from tidegate.tools import Context
 from tidegate_workers.calling import TIMEOUT, Caller, Invocation, Report
 from tidegate_workers.fibers import Cell, Fibers
 from tidegate_workers.pacing import Pacing, Permit
-from tidegate_workers.planning import Planning
+from tidegate_workers.planning import Round, round_of
 from tidegate_workers.preparing import Prepared, Unfit, prepare
 from tidegate_workers.slots import Slots
 
@@ -111,13 +111,17 @@ class Attempts:
             return self._settle(job, Report("approval"), job.turn.goes_on(call.tool), prepared)
         if isinstance(prepared, Report):
             return self._settle(job, prepared, job.turn.goes_on(call.tool))
-        planning = Planning(self._app, self._node, job.run, call.step) if prepared.tool.declaration.planner else None
+        planning = round_of(self._app, self._node, job.run, call.step) if prepared.tool.declaration.planner else None
         if self._slots.draining:
             return None
         job.claim = claim = self._claim_for(job.release, prepared)
-        claimed, asked = self._persist(lambda: self._claim(job, claim))
+        identity = prepared.identity if call.once and job.is_effect else None
+        claimed, asked = self._persist(lambda: self._claim(job, claim, identity))
         if claimed is None:
             return None
+        if claimed.twin:
+            job.claim = None
+            return self._settle(job, Report("twin", error=claimed.twin.decode()), job.turn.goes_on(call.tool))
         job.position = claimed.position
         # Counted from before the request, so that it falls no later than Redis's, whatever this host's clock says.
         report = self._call(job, prepared, planning, deadline=asked + claimed.left_ms / 1000)
@@ -144,11 +148,11 @@ class Attempts:
         tool = prepared.tool
         return claim(prepared.impact, tool.window_ms, tool.probe is not None, dict(prepared.bound.defaults))
 
-    def _claim(self, job: Job, claim: Claim) -> tuple[Claimed | None, float]:
+    def _claim(self, job: Job, claim: Claim, identity: str | None) -> tuple[Claimed | None, float]:
         asked = time.monotonic()
-        return self._node.ledger.claim(job.run, job.release, claim), asked
+        return self._node.ledger.claim(job.run, job.release, claim, identity), asked
 
-    def _call(self, job: Job, prepared: Prepared, planning: Planning | None, deadline: float) -> Report | None:
+    def _call(self, job: Job, prepared: Prepared, planning: Round | None, deadline: float) -> Report | None:
         """Returns None for an effect that is still going at its deadline. Its receipt follows when it ends."""
         call = job.release.call
         function = (call.probe and prepared.tool.probe) or prepared.tool.body

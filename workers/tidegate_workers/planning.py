@@ -9,21 +9,28 @@ from tidegate.errors import BadInput, Refused
 from tidegate.kernel.entries import encode
 from tidegate.kernel.program import Fragment
 from tidegate.kernel.seals import BadEntry, RunRef
+from tidegate.kernel.state import RunState
 from tidegate.node import Node
 from tidegate.planners import Answer, Proposed, history_of
 from tidegate.signatures import BadValue, dump_value
 from tidegate_policies.limits import MAX_VALUE_BYTES
 from tidegate_workers.calling import Report, report_error, storable
+from tidegate_workers.consulting import Consulting
+
+
+def round_of(app: App, node: Node, run: RunRef, step: str) -> "Round":
+    with node.replicas.hold(run) as replica:
+        replica.catch_up()
+        state = replica.state
+        if state.stalled or state.unknown_keys or step not in state.steps:
+            raise BadEntry("its planner's history cannot be verified here")
+        return Consulting(app.tools, state, step) if state.helm else Planning(app, state, step)
 
 
 class Planning:
-    def __init__(self, app: App, node: Node, run: RunRef, step: str) -> None:
+    def __init__(self, app: App, state: RunState, step: str) -> None:
         self._app = app
-        with node.replicas.hold(run) as replica:
-            replica.catch_up()
-            self._state = state = replica.state
-        if state.stalled or state.unknown_keys or step not in state.steps:
-            raise BadEntry("its planner's history cannot be verified here")
+        self._state = state
         self._planner = state.steps[step].spec.tool
         self.history = history_of(state, step)
 
@@ -53,3 +60,6 @@ class Planning:
         checked = check_fragment(value, tools, planner=self._planner, earlier=earlier)
         admitted = admit(checked, start.inputs, start.grant, tools, self._app.gate)
         return Fragment(admitted.program.steps, admitted.tools, admitted.plans)
+
+
+Round = Planning | Consulting

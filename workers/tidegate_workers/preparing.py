@@ -7,12 +7,14 @@ import msgspec
 
 from tidegate.app import App
 from tidegate.kernel.entries import Ask, Call, Grant
+from tidegate.kernel.helm import MODEL_TOOL
 from tidegate.kernel.state import digest
 from tidegate.signatures import BadValue, Bound
 from tidegate.tools import Absent, Done, Tool
 from tidegate_policies.gate import Allow, Authority, NeedsApproval
 from tidegate_policies.impact import Impact
 from tidegate_workers.calling import Report, storable, text_of
+from tidegate_workers.consulting import MODEL_CALL
 
 
 @dataclass(frozen=True, slots=True)
@@ -28,6 +30,15 @@ class Prepared:
     bound: Bound
     impact: Impact
     probe: bool
+    args: bytes = b"{}"
+
+    @property
+    def identity(self) -> str:
+        """The same for calls that the tool could not tell apart, however their arguments were written."""
+        # A default that is made anew for each call, such as a random id, would make every call look new.
+        again = self.tool.signature.bind(self.args).plain
+        stable = {name: value for name, value in self.bound.plain.items() if again.get(name) == value}
+        return digest(msgspec.json.encode((self.tool.name, _whole(stable)), order="sorted"))
 
     def interpret(self, value: Any) -> Report:
         """Turns what the tool or its probe returned into a report."""
@@ -53,6 +64,8 @@ def prepare(app: App, call: Call, grant: Grant) -> Prepared | Unfit | Ask | Repo
 
 
 def _prepare(app: App, call: Call, grant: Grant) -> Prepared | Unfit | Ask | Report:
+    if call.tool == MODEL_TOOL:
+        return _prepare_model(app, call, grant)
     tool = app.tools.get(call.tool)
     if tool is None:
         return Unfit(f'it has no tool "{call.tool}"')
@@ -78,8 +91,24 @@ def _prepare(app: App, call: Call, grant: Grant) -> Prepared | Unfit | Ask | Rep
         return Ask(verdict.reason, verdict.by, shown, digest(shown), dict(bound.defaults), verdict.expires_ms)
     if not isinstance(verdict, Allow):
         return Report("refused", error=storable(verdict.reason))
-    return Prepared(tool, bound, impact, call.probe)
+    return Prepared(tool, bound, impact, call.probe, bytes(call.args))
+
+
+def _prepare_model(app: App, call: Call, grant: Grant) -> Prepared | Report:
+    """A model call is in no scope. Any principal whom the policy knows may have one."""
+    if app.gate.principals is not None and grant.principal not in app.gate.principals:
+        return Report("refused", error=f'needs a principal that the policy knows, but the run has "{grant.principal}"')
+    return Prepared(MODEL_CALL, MODEL_CALL.signature.bind(b"{}"), "observe", call.probe)
 
 
 def _shown(bound: Bound) -> msgspec.Raw:
     return msgspec.Raw(msgspec.json.encode(bound.plain, order="sorted"))
+
+
+def _whole(value: Any) -> Any:
+    """Writes 5.0 as 5."""
+    if isinstance(value, dict):
+        return {key: _whole(member) for key, member in value.items()}
+    if isinstance(value, list):
+        return [_whole(member) for member in value]
+    return int(value) if isinstance(value, float) and value.is_integer() else value

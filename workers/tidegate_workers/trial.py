@@ -87,15 +87,18 @@ class _CrashingLedger(Ledger):
         self.crashes: dict[str, list[Point]] = {}
         self._doomed: dict[str | None, Member] = {}
 
-    def claim(self, run: RunRef, release: Release, claim: Claim) -> Claimed | None:
+    def claim(self, run: RunRef, release: Release, claim: Claim, identity: str | None = None) -> Claimed | None:
         self.claims += 1
         points = self.crashes.get(claim.step)
         if not points or release.call.probe:
-            return super().claim(run, release, claim)
+            return super().claim(run, release, claim, identity)
         worker = Member(f"crashed-{claim.nonce[:6]}", "worker")
         # On the roster as it claims, and dead only at the chosen point.
         self.roster.living.append(worker)
-        claimed = super().claim(run, release, msgspec.structs.replace(claim, worker=worker.id))
+        claimed = super().claim(run, release, msgspec.structs.replace(claim, worker=worker.id), identity)
+        if claimed and claimed.twin:
+            self.roster.kill(worker)
+            return claimed
         if claimed and points.pop(0) == "after_effect":
             self._doomed[claim.nonce] = worker
             return claimed

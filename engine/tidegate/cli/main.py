@@ -91,6 +91,27 @@ def run(
 
 
 @cli.command()
+def ask(
+    goal: Annotated[str, typer.Argument(metavar="GOAL")],
+    app: AppSpec,
+    model: Annotated[str, typer.Option(envvar="TIDEGATE_MODEL", help="provider:name, or http://host/v1#name.")],
+    mode: Annotated[str, typer.Option(help="reflect, nreflect or orchestrator.")] = "reflect",
+    budget: Annotated[list[str] | None, typer.Option(metavar="K=V", help="Such as calls=40 or time=10m.")] = None,
+    intent: Annotated[str, typer.Option(help=INTENT_HELP)] = "observe",
+    principal: Principal = "local",
+    labels: Labels = None,
+    id: Annotated[str | None, typer.Option(help="Starting an id again returns that run.")] = None,
+    detach: Annotated[bool, typer.Option("--detach", help="Print the id, and do not wait.")] = False,
+    json: Json = False,
+) -> None:
+    """Have a model plan the steps to a goal, and follow the run."""
+    with reporting(json):
+        from tidegate.cli import running
+
+        raise typer.Exit(running.ask(goal, app, model, mode, budget, intent, principal, labels, id, detach, json))
+
+
+@cli.command()
 def wait(
     run: RunId,
     timeout: Annotated[float | None, typer.Option(min=0, metavar="SECONDS")] = None,

@@ -3,17 +3,22 @@
 import shlex
 import time
 from contextlib import suppress
+from dataclasses import fields
+from typing import Any
 
 from tidegate.admission import admit, grant_of
+from tidegate.agents.asking import MODEL_QUEUE, Budget
 from tidegate.cli.finding import app_at, found, labels_in, linked
 from tidegate.cli.output import SUCCEEDED, emit, exit_status, say, tell
 from tidegate.cli.progress import follow
 from tidegate.cli.summary import summarise
+from tidegate.errors import BadInput
 from tidegate.kernel.state import RunState
 from tidegate.local.on_demand import OnDemand
 from tidegate.local.origin import load_app
 from tidegate.runs import Run
 from tidegate_policies.impact import IMPACTS
+from tidegate_policies.problems import suggest
 
 
 def check(
@@ -61,16 +66,51 @@ def run(
         with app.using(link):
             given = app.check(plan).read_inputs(inputs)
             started = app.start(plan, given, intent=grant.intent, id=run_id, principal=principal, labels=grant.labels)
-            if not detach:
-                return _see_through(started, None, as_json, until_stuck=True)
-            report = started.show()
-            emit(report) if as_json else say(started.id)
-            if report["notices"] and report["status"] == "running" and link.settings.redis_url is None:
-                tell(f"Accepted. It moves while `tidegate up` or `tidegate wait {shlex.quote(started.id)}` runs.")
-            else:
-                for notice in report["notices"]:
-                    tell(notice)
-            return SUCCEEDED
+            return _detach(started, as_json) if detach else _see_through(started, None, as_json, until_stuck=True)
+
+
+def ask(
+    goal: str,
+    spec: str,
+    model: str,
+    mode: str,
+    budget: list[str] | None,
+    intent: str,
+    principal: str,
+    labels: list[str] | None,
+    run_id: str | None,
+    detach: bool,
+    as_json: bool,
+) -> int:
+    with linked() as link:
+        app, _ = app_at(link, spec)
+        if link.settings.redis_url is None and MODEL_QUEUE not in app.queues:
+            raise BadInput('no worker here could call a model. Install Tidegate with its extra "agents".')
+        given: dict[str, Any] = {"mode": mode, "intent": intent, "principal": principal, "labels": labels_in(labels)}
+        with app.using(link):
+            started = app.ask(goal, model=model, budget=_budget_in(budget or []), id=run_id, **given)
+            return _detach(started, as_json) if detach else _see_through(started, None, as_json, until_stuck=True)
+
+
+def _budget_in(pairs: list[str]) -> Budget:
+    known = [field.name for field in fields(Budget)]
+    given: dict[str, Any] = {}
+    for name, _, value in (pair.partition("=") for pair in pairs):
+        if name not in known:
+            raise BadInput(f'the budget has no "{name}".{suggest(name, known)}')
+        given[name] = int(value) if name != "time" and value.isdecimal() and len(value) < 18 else value
+    return Budget(**given)
+
+
+def _detach(started: Run, as_json: bool) -> int:
+    report = started.show()
+    emit(report) if as_json else say(started.id)
+    if report["notices"] and report["status"] == "running" and started.link.settings.redis_url is None:
+        tell(f"Accepted. It moves while `tidegate up` or `tidegate wait {shlex.quote(started.id)}` runs.")
+    else:
+        for notice in report["notices"]:
+            tell(notice)
+    return SUCCEEDED
 
 
 def wait(run_id: str, app: str | None, timeout: float | None, as_json: bool) -> int:

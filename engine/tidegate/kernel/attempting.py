@@ -20,7 +20,7 @@ def apply_claim(state: RunState, claim: Claim, at_ms: int) -> None:
     state.withdraw(step)
     attempt = Attempt(step, step.generation, release, claim, at_ms)
     step.running = state.held[claim.nonce] = state.attempts[claim.nonce] = attempt
-    step.ask_ends_ms = None
+    step.ask_ends_ms = step.twin = None
     (step.attempts[-1].probes if release.call.probe else step.attempts).append(attempt)
 
 
@@ -39,6 +39,8 @@ def apply_receipt(state: RunState, receipt: Receipt, key: TrustedKey, at_ms: int
         _turned_back(state, step, receipt, at_ms)
         return
     attempt.receipt, attempt.unknown_key = receipt, None
+    if state.helm and not attempt.lost:
+        state.helm.spent.work(attempt.began_ms, at_ms)
     stop(state, attempt, at_ms)
     if attempt.ending in DONE:
         _done(state, step, attempt, receipt)
@@ -72,7 +74,11 @@ def stop(state: RunState, attempt: Attempt, at_ms: int) -> None:
 
 def _turned_back(state: RunState, step: Step, receipt: Receipt, at_ms: int) -> None:
     state.withdraw(step)
-    if ask := receipt.ask:
+    if receipt.outcome == "twin":
+        step.twin = state.step(receipt.error or "")
+        step.key_of = step.twin.key_of or step.twin
+    elif ask := receipt.ask:
+        step.barred = True
         step.ask, step.ask_ends_ms = ask, None if ask.expires_ms is None else at_ms + ask.expires_ms
     else:
         step.objection = Objection(receipt.outcome, receipt.error or "")
@@ -81,6 +87,10 @@ def _turned_back(state: RunState, step: Step, receipt: Receipt, at_ms: int) -> N
 def _done(state: RunState, step: Step, attempt: Attempt, receipt: Receipt) -> None:
     if attempt.is_effect:
         state.withdraw(step)
+        if state.helm:
+            key = attempt.release.call.key
+            others = (each for each in state.attempts.values() if each.step is not step and each.ending in DONE)
+            step.doubled |= any(each.is_effect and each.release.call.key == key for each in others)
         if len(step.attempts) + len(step.past) > 1:
             step.doubled |= any(_doubles(attempt, other) for other in (*step.past, *step.attempts))
     if step.final == "succeeded" or step.carried or state.steps.get(step.id) is not step:

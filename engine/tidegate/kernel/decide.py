@@ -10,8 +10,9 @@ from tidegate.kernel.entries import Began, Decision, Expired, Heard, Lost, RunSt
 from tidegate.kernel.family import is_news
 from tidegate.kernel.moves import Probe, Try, Wait
 from tidegate.kernel.readiness import next_move
-from tidegate.kernel.scopes import Unusable, evaluate
+from tidegate.kernel.scopes import Unusable, evaluate, stored
 from tidegate.kernel.state import RunState
+from tidegate.kernel.steering import after_releases, before_releases
 from tidegate.kernel.steps import Attempt, Step
 from tidegate.kernel.unwinding import blockers, owes_undo
 from tidegate.kernel.waves import WINDOW_BYTES, gather, last_claim_ms
@@ -41,16 +42,21 @@ def decide(state: RunState, now_ms: int, census: Census | None = None, news: Ite
     verdicts += _losses(state, now_ms, census)
     if state.deadline_ms is not None and now_ms >= state.deadline_ms and state.unfinished and not state.stopping:
         verdicts.append(Expired())
+    if state.helm and not verdicts:
+        verdicts = before_releases(state, state.helm)
     verdicts = verdicts or _review(state, now_ms)
     if not verdicts:
         calls, failures = gather(state)
         verdicts += failures
         if calls and not failures:
             return Decision(state.seen, state.frontier, wave=state.waves + 1, grant=state.start.grant, calls=calls)
+    if state.helm and not verdicts:
+        verdicts = after_releases(state, state.helm)
     if verdicts:
         return Decision(state.seen, state.frontier, verdicts=verdicts)
     running = [attempt for attempt in state.held.values() if not attempt.lost]
-    if not (state.unfinished or running or blockers(state)):
+    unanswered = state.helm and not (state.helm.answer or state.stopping)
+    if not (state.unfinished or running or blockers(state) or unanswered):
         return _abort(state) if state.stopping else _conclude(state)
     status, timed = _status(state, running)
     return (
@@ -132,7 +138,7 @@ def _with_skips_that_follow(state: RunState, verdicts: list[Verdict]) -> list[Ve
 def _status(state: RunState, running: list[Attempt]) -> tuple[RunStatus, bool]:
     awaited = state.agenda.awaited
     if not (state.unfinished or running):
-        return "in_doubt", False  # an undo waits for a step that is possibly done
+        return "in_doubt", False  # an undo, or a model, waits for a step that is possibly done
     if state.offers or awaited["work"] or any(not attempt.unknown_key for attempt in running):
         return "running", False
     if awaited["timer"]:
@@ -142,6 +148,8 @@ def _status(state: RunState, running: list[Attempt]) -> tuple[RunStatus, bool]:
 
 def _conclude(state: RunState) -> Decision:
     program = state.start.program
+    if state.helm and state.helm.answer:
+        return Decision(state.seen, state.frontier, "succeeded", output=stored(state.helm.answer.text, "the answer"))
     try:
         output = state.answer if program.planner else evaluate(state, None, program.output, "output")
     except Unusable as error:

@@ -13,6 +13,7 @@ NULL = Raw(b"null")
 RunStatus = Literal["running", "waiting", "in_doubt", "succeeded", "failed", "cancelled"]
 ENDED: tuple[RunStatus, ...] = ("succeeded", "failed", "cancelled")
 Cancelled = Literal["undo", "no_undo"]
+Role = Literal["plan", "reflect", "observe", "repair"]
 
 Outcome = Literal[
     "done",
@@ -26,8 +27,9 @@ Outcome = Literal[
     "refused",  # by the gate, before any claim
     "invalid",  # the arguments do not fit the tool; also before any claim
     "approval",  # a rule wants a person's approval; also before any claim
+    "twin",  # an earlier step, which `error` names, is the same effect; also before any claim
 ]
-UNCLAIMED: tuple[Outcome, ...] = ("refused", "invalid", "approval")
+UNCLAIMED: tuple[Outcome, ...] = ("refused", "invalid", "approval", "twin")
 DONE: tuple[Outcome, ...] = ("done", "unusable")
 
 
@@ -77,6 +79,8 @@ class Call(Record, frozen=True):
     before_ms: int | None = None  # no claim from then on
     approvals: tuple[Approved, ...] = ()
     poll: bool = False  # it must be a read
+    once: bool = False  # a model proposed it, so an earlier effect with the same arguments is this same effect
+    supersedes: str | None = None  # such an earlier step, which did nothing
     probe: bool = False
     judges: tuple[str, ...] = ()  # the attempts, by nonce, for which this probe's Absent counts
 
@@ -143,7 +147,26 @@ class Expired(Record, frozen=True, tag="expired", tag_field="verdict"):
     """The plan's deadline has passed."""
 
 
-Verdict = Lost | Withdrawn | Doubted | Failed | Skipped | Began | Succeeded | Heard | Undoing | Expired
+class Consulted(Record, frozen=True, tag="consulted", tag_field="verdict"):
+    """Adds a model call as a step."""
+
+    step: str
+    role: Role
+    about: tuple[str, ...] = ()
+
+
+class Advised(Record, frozen=True, tag="advised", tag_field="verdict"):
+    """Applies the result of a model call."""
+
+    step: str
+
+
+class Spent(Record, frozen=True, tag="spent", tag_field="verdict"):
+    what: str  # the part of the budget
+
+
+Steered = Consulted | Advised | Spent
+Verdict = Lost | Withdrawn | Doubted | Failed | Skipped | Began | Succeeded | Heard | Undoing | Expired | Steered
 
 
 class Parent(Record, frozen=True):

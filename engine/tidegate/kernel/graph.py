@@ -5,9 +5,10 @@ from collections.abc import Mapping
 import msgspec
 
 from tidegate.kernel.entries import Start
+from tidegate.kernel.helm import Helm
 from tidegate.kernel.program import Fragment, StepSpec
 from tidegate.kernel.state import RunState, item_name
-from tidegate.kernel.steps import UNREAD, Fan, Final, Pool, Step
+from tidegate.kernel.steps import UNREAD, Fan, Final, Pool, Step, holder_of
 from tidegate_policies.limits import MAX_STEPS
 
 # With no `concurrency`, so that memory and decisions follow the items under way and not the length of the list.
@@ -21,7 +22,9 @@ def plant(state: RunState, start: Start, at_ms: int) -> None:
     state.tools, state.plans = dict(start.tools), dict(start.plans)
     if start.program.deadline_ms is not None:
         state.deadline_ms = at_ms + start.program.deadline_ms
-    _graft(state, start.program.steps, None)
+    graft(state, start.program.steps, None)
+    if start.program.steering:
+        state.helm = Helm(start.program.steering)
     if start.program.planner:
         _next_round(state, start.program.planner, ())
 
@@ -78,7 +81,7 @@ def yield_permit(state: RunState, step: Step) -> None:
 
 def succeed(state: RunState, step: Step, result: msgspec.Raw) -> None:
     step.result, step.error, step.decoded = result, None, UNREAD
-    if step.tool and step.tool.planner and not step.carried:
+    if step.tool and step.tool.planner and not (step.carried or state.helm):
         _take_fragment(state, step)
     step.carried = False
     if target := step.undoes:
@@ -97,8 +100,7 @@ def fail(state: RunState, step: Step, final: Final, error: str, *, cut_short: bo
                 state.agenda.touch(item.id)
     if not (cut_short or step.spec.tolerated or step.undoes) and (fan is None or fan.broken):
         fail_run(state, f'step "{step.id}" {"was refused" if final == "refused" else "failed"}: {error}')
-    finish(state, step, final, owed=cut_short or fan is not None or not step.spec.tolerated)
-    step.cut_short = cut_short
+    finish(state, step, final, owed=cut_short or fan is not None or not step.spec.tolerated, cut_short=cut_short)
 
 
 def fail_run(state: RunState, reason: str) -> None:
@@ -107,14 +109,16 @@ def fail_run(state: RunState, reason: str) -> None:
         state.touch_all()
 
 
-def finish(state: RunState, step: Step, final: Final, *, owed: bool) -> None:
+def finish(state: RunState, step: Step, final: Final, *, owed: bool, cut_short: bool = False) -> None:
     """Gives a step its last status. A late success may replace a failure, but others are told once."""
     state.withdraw(step)
     state.errands.pop(step.id, None)
     if step.spec.signal:
         state.listeners[step.spec.signal].pop(step.id, None)
     told = step.final is not None
-    step.final, step.owed, step.ask, step.cut_short = final, owed, None, final == "skipped"
+    step.final, step.owed, step.ask, step.cut_short = final, owed, None, cut_short or final == "skipped"
+    if state.helm and step.id in state.helm.proposed:
+        state.helm.notice(step)
     if told:
         return
     state.unfinished -= 1
@@ -138,11 +142,11 @@ def make_ready(state: RunState, step: Step) -> None:
             state.agenda.touch(item.id)
 
 
-def _graft(state: RunState, specs: Mapping[str, StepSpec], proposer: Step | None) -> None:
+def graft(state: RunState, specs: Mapping[str, StepSpec], proposer: Step | None) -> list[Step]:
     steps = [add(state, Step(name, spec, state.tools.get(spec.tool))) for name, spec in specs.items()]
     state.size += len(steps)
     for step in steps:
-        step.needs = [state.steps[need] for need in step.spec.needs] + ([proposer] if proposer else [])
+        step.needs = [holder_of(state.steps[need]) for need in step.spec.needs] + ([proposer] if proposer else [])
         state.has_undo |= step.spec.undo is not None
         for need in step.needs:
             need.dependents.append(step)
@@ -150,11 +154,17 @@ def _graft(state: RunState, specs: Mapping[str, StepSpec], proposer: Step | None
             step.unmet += need.final is None
         if not step.unmet:
             make_ready(state, step)
+    return steps
+
+
+def fits(state: RunState, new: Mapping[str, StepSpec]) -> bool:
+    known = all(need in state.steps or need in new for spec in new.values() for need in spec.needs)
+    return known and not any(name in state.steps for name in new)
 
 
 def _next_round(state: RunState, planner: str, after: tuple[str, ...]) -> None:
     state.rounds += 1
-    _graft(state, {f"{planner}:{state.rounds}": StepSpec(planner, needs=after, join="finished")}, None)
+    graft(state, {f"{planner}:{state.rounds}": StepSpec(planner, needs=after, join="finished")}, None)
 
 
 def _take_fragment(state: RunState, step: Step) -> None:
@@ -169,12 +179,10 @@ def _take_fragment(state: RunState, step: Step) -> None:
         state.answer = msgspec.Raw(msgspec.json.encode(fragment.answer))
     elif state.size + len(new) >= MAX_STEPS:
         fail_run(state, f'step "{step.id}" proposed more steps than the limit of {MAX_STEPS:,} for a run')
-    elif any(
-        name in state.steps or any(n not in state.steps and n not in new for n in new[name].needs) for name in new
-    ):
+    elif not fits(state, new):
         fail_run(state, f'step "{step.id}" proposed steps that do not fit the run')
     else:
         state.tools |= fragment.tools
         state.plans |= fragment.plans
-        _graft(state, new, step)
+        graft(state, new, step)
         _next_round(state, step.spec.tool, tuple(new))

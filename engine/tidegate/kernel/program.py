@@ -9,6 +9,7 @@ from tidegate_policies.impact import Impact
 
 # `finished` is for a planner's next round: it follows any outcome, but does not start in a run that has failed.
 Join = Literal["success", "no_failure", "always", "finished"]
+Mode = Literal["reflect", "nreflect", "orchestrator"]
 
 
 class StepSpec(Struct, frozen=True, omit_defaults=True):
@@ -42,6 +43,26 @@ class StepSpec(Struct, frozen=True, omit_defaults=True):
     undo: "StepSpec | None" = None
 
 
+class Budget(Struct, frozen=True):
+    steps: int
+    calls: int
+    observations: int
+    replans: int
+    tokens: int
+    time_ms: int
+    prompt: int
+
+
+class Steering(Struct, frozen=True):
+    """A goal for which a model proposes the steps."""
+
+    goal: str
+    model: str
+    mode: Mode
+    every: int  # results between reflections, in the mode nreflect
+    budget: Budget
+
+
 class Program(Struct, frozen=True, omit_defaults=True):
     name: str
     steps: dict[str, StepSpec] = {}
@@ -49,6 +70,7 @@ class Program(Struct, frozen=True, omit_defaults=True):
     deadline_ms: int | None = None
     inputs: dict[str, Any] = {}  # a JSON Schema for each; kept only for a child, whose inputs are bound as it starts
     planner: str | None = None  # the tool that proposes the steps, given the run's inputs
+    steering: Steering | None = None
 
     def tools(self) -> Iterator[str]:
         if self.planner:

@@ -1,6 +1,6 @@
 """Decides one step's next move: whether it may begin, how, and what follows from all that it has done."""
 
-from tidegate.kernel import recovery, waits
+from tidegate.kernel import recovery, steering, waits
 from tidegate.kernel.entries import Began, Failed, Lost, Skipped, Succeeded
 from tidegate.kernel.moves import Move, Stop, Try, Wait
 from tidegate.kernel.scopes import Unusable, compute, holds, stored
@@ -16,6 +16,8 @@ _JOINS: dict[str, tuple[Final, ...]] = {"success": ("succeeded",), "no_failure":
 def next_move(state: RunState, step: Step, now_ms: int) -> Move:
     if step.final:
         return unwind(state, step)
+    if skipped := steering.dropped(step):
+        return skipped
     if step.owner.unmet:
         return Wait()
     if step.carried:
@@ -47,6 +49,9 @@ def stop_of(state: RunState, step: Step, now_ms: int) -> Stop | None:
 def _begin(state: RunState, step: Step, now_ms: int, stop: Stop | None) -> Move:
     if stop and not stop.own:
         return Skipped(step.id, owed=True)
+    helm = state.helm if state.helm and step.id in state.helm.proposed else None
+    if helm and (held := steering.before_join(helm, step)):
+        return held
     if step.group is None:
         allowed = _JOINS.get(step.spec.join)
         joined = allowed is None or all(need.final in allowed for need in step.needs)
@@ -57,6 +62,8 @@ def _begin(state: RunState, step: Step, now_ms: int, stop: Stop | None) -> Move:
         return Failed(step.id, stop.reason)
     if not step.permit:
         return Wait()
+    if helm and (held := steering.before_release(helm, step)):
+        return held
     if step.is_fan:
         return _fan_out(state, step)
     return Try() if step.spec.tool else waits.begin(state, step, now_ms)
@@ -100,6 +107,8 @@ def _call(state: RunState, step: Step, now_ms: int, stop: Stop | None) -> Move:
         return recovery.when_possibly_done(step, unsettled, now_ms, stop, not (step.objection or step.ask or lapsed))
     if step.objection:
         return Failed(step.id, step.objection.error, refused=step.objection.outcome == "refused")
+    if step.twin and not (step.attempts or stop) and (move := steering.as_twin(step, step.twin)):
+        return move
     if step.attempts and step.attempts[-1].ending == "done":
         return waits.poll(state, step, now_ms, stop)
     if lapsed:

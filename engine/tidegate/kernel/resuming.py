@@ -2,6 +2,7 @@
 
 from tidegate.kernel.entries import NULL
 from tidegate.kernel.graph import DEFAULT_CONCURRENCY, make_ready
+from tidegate.kernel.helm import Helm, Spending
 from tidegate.kernel.state import RunState
 from tidegate.kernel.steps import UNREAD, Fan, Pool, Step
 
@@ -12,6 +13,8 @@ def resume(state: RunState, at_ms: int) -> None:
     state.status, state.expired, state.undoing = "running", False, True
     if (limit_ms := state.start.program.deadline_ms) is not None:
         state.deadline_ms = at_ms + limit_ms
+    if state.helm:
+        _resume_steering(state, state.helm)
     redone: set[Step] = set()  # whose results will be new
     ordered = _in_order(state)
     for step in ordered:
@@ -19,7 +22,8 @@ def resume(state: RunState, at_ms: int) -> None:
         if stale or step.undone or (step.fan and any(item.undone for item in step.fan.items)):
             redone.add(step)
         step.unmet = sum(need.final is None for need in step.needs)
-        if step.owed or step.unmet:
+        left_to_model = state.helm and step.id in state.helm.proposed and step.id not in state.helm.unfinished
+        if (step.owed or step.unmet) and not left_to_model:
             _reopen(state, step, stale)
     for step in state.steps.values():
         step.unwound, step.later, step.undo = False, len(step.dependents), None
@@ -30,6 +34,16 @@ def resume(state: RunState, at_ms: int) -> None:
     for step in ordered:
         if not (step.final or step.unmet):
             make_ready(state, step)
+
+
+def _resume_steering(state: RunState, helm: Helm) -> None:
+    """The budget starts afresh. What failed is left to the model, and what was merely cut short is taken up again."""
+    helm.spent, helm.sent_back = Spending(), None
+    helm.escalated = helm.current is None
+    for step in helm.proposed.values():
+        if step.owed and step.cut_short:
+            helm.unfinished[step.id] = step
+    helm.finished = [step for step in helm.finished if step.id not in helm.unfinished]
 
 
 def _in_order(state: RunState) -> list[Step]:

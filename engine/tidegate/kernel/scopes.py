@@ -7,7 +7,7 @@ import msgspec
 
 from tidegate.kernel.entries import encode
 from tidegate.kernel.state import RunState
-from tidegate.kernel.steps import Step
+from tidegate.kernel.steps import Step, holder_of
 from tidegate_policies.expressions import ExpressionError
 from tidegate_policies.limits import MAX_VALUE_BYTES
 from tidegate_policies.templates import render
@@ -47,7 +47,7 @@ def errors_of(step: Step) -> str | list[str | None] | None:
 def compute(state: RunState, step: Step | None, template: object, what: str, result: msgspec.Raw | None = None) -> Any:
     scope: dict[str, Any] = {
         "inputs": state.start.inputs,
-        "steps": View(state.steps, lambda each: each.value),
+        "steps": View(state.steps, lambda each: holder_of(each).value),
         "status": View(state.steps, lambda each: each.final),
         "errors": View(state.steps, errors_of),
     }

@@ -10,6 +10,7 @@ import msgspec
 
 from tidegate.kernel.agenda import Agenda
 from tidegate.kernel.entries import NULL, Cancelled, Decision, Input, RunStatus, Start
+from tidegate.kernel.helm import Helm
 from tidegate.kernel.program import Declaration, Program
 from tidegate.kernel.seals import BadEntry, RunRef
 from tidegate.kernel.steps import Attempt, Release, Step
@@ -66,6 +67,7 @@ class RunState:
         self.unfinished = 0
         self.rounds = 0  # of a planner
         self.answer = NULL
+        self.helm: Helm | None = None
         self.agenda = Agenda()
 
         self.waves = 0
@@ -96,6 +98,7 @@ class RunState:
 
     def idempotency_key(self, step: Step) -> str:
         # Not random: a run that is started again on a restored ledger shows providers the same keys.
+        step = step.key_of or step
         return digest(f"{self._key_prefix}\0{step.id}\0{step.generation}".encode())
 
     @property

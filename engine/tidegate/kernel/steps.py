@@ -132,6 +132,7 @@ class Step:
 
     began: msgspec.Raw | None = None
     answered: bool = False  # a signal or an approval has come
+    barred: bool = False  # the gate has asked for an approval
     ask: Ask | None = None
     ask_ends_ms: int | None = None
     approvals: tuple[Approved, ...] = ()
@@ -146,6 +147,12 @@ class Step:
     result: msgspec.Raw = field(default_factory=lambda: NULL)
     error: str | None = None
     decoded: Any = UNREAD
+
+    dropped: bool = False  # by a model; it counts only if the step has not begun
+    repairs: int = 0  # of its obligation, before it
+    heir: "Step | None" = None  # the step that replaced it
+    key_of: "Step | None" = None  # the step whose idempotency key it keeps
+    twin: "Step | None" = None  # an earlier step that is the same effect
 
     undoes: "Step | None" = None
     undo: "Step | None" = None
@@ -180,6 +187,12 @@ class Step:
         return self.final != "succeeded" and self.objection is not None and self.objection.outcome == "unusable"
 
     @property
+    def denied(self) -> bool:
+        """Whether authority stood in its way: the gate, or a person's approval that was refused or never came."""
+        unapproved = self.barred and (not self.attempts or (self.objection and self.objection.outcome == "fail"))
+        return self.final == "refused" or (self.final == "failed" and bool(unapproved))
+
+    @property
     def happened(self) -> bool:
         return self.final == "succeeded" or self.carried or self.unusable
 
@@ -204,3 +217,10 @@ class Step:
         if self.decoded is UNREAD:
             self.decoded = [item.value for item in self.fan.items] if self.fan else msgspec.json.decode(self.result)
         return self.decoded
+
+
+def holder_of(step: Step) -> Step:
+    """Returns the step that now holds this one's obligation, and answers to its name."""
+    while step.heir:
+        step = step.heir
+    return step

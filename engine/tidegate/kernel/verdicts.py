@@ -2,7 +2,7 @@
 
 import msgspec
 
-from tidegate.kernel import graph
+from tidegate.kernel import advising, graph
 from tidegate.kernel.attempting import stop
 from tidegate.kernel.entries import (
     ENDED,
@@ -14,6 +14,7 @@ from tidegate.kernel.entries import (
     Heard,
     Lost,
     Skipped,
+    Steered,
     Succeeded,
     Undoing,
     Verdict,
@@ -33,6 +34,8 @@ def apply_decision(state: RunState, decision: Decision, opened: Opened) -> None:
             state.expired, state.deadline_ms = True, None
             graph.fail_run(state, f"the deadline of {(state.start.program.deadline_ms or 0) / 1000:g}s passed")
             state.touch_all()
+        elif isinstance(verdict, Steered):
+            advising.apply(state, verdict)
         elif isinstance(verdict, Lost):
             _lose(state, verdict, opened.at_ms)
         else:
@@ -65,7 +68,7 @@ def _lose(state: RunState, verdict: Lost, at_ms: int) -> None:
 def _apply(state: RunState, step: Step, verdict: Verdict, at_ms: int) -> None:
     match verdict:
         case Succeeded():
-            graph.succeed(state, step, step.result)
+            graph.succeed(state, step, (step.twin or step).result)
         case Began(value=value):
             _begin(state, step, value, at_ms)
         case Skipped(owed=owed):

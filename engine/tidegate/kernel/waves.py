@@ -60,6 +60,7 @@ def _first_call(state: RunState, step: Step, move: Try | Probe) -> Call:
         before_ms=last_claim_ms(state, step, move),
         poll=step.spec.until is not None,
         attempt=len(step.past) + 1,
+        once=state.helm is not None,
     )
 
 
@@ -71,6 +72,8 @@ def _call(state: RunState, step: Step, move: Try | Probe) -> Call:
         step.first.call,
         defaults=next((attempt.claim.defaults for attempt in step.attempts if attempt.is_effect), step.defaults),
         approvals=step.approvals,
+        key=state.idempotency_key(step),
+        supersedes=step.twin and step.twin.id,
         before_ms=last_claim_ms(state, step, move),
         unblocks=False,
         alone=False,
@@ -86,6 +89,7 @@ def _mark_unblocking(state: RunState, calls: list[Call], more: bool) -> list[Cal
     """Marks each call whose success gives the run something to decide before the whole wave is over."""
     if len(calls) < 2:
         return calls
+    eager = state.helm is not None  # any result may call for a repair or a consultation
     steps = [state.steps[call.step] for call in calls]
     owners = Counter(step.owner for step in steps)
     needed: Counter[Step] = Counter()
@@ -98,7 +102,7 @@ def _mark_unblocking(state: RunState, calls: list[Call], more: bool) -> list[Cal
     }
     return [
         replace(call, unblocks=True)
-        if more or early[step.owner] or call.poll or step.undoes or state.stopping
+        if more or early[step.owner] or call.poll or step.undoes or state.stopping or eager
         else call
         for call, step in zip(calls, steps, strict=True)
     ]

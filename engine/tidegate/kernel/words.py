@@ -64,6 +64,9 @@ def apply_input(state: RunState, entry: Input, at_ms: int) -> None:
             _resolve(state, _noted(state, word.step, entry, at_ms), word)
         case Approval():
             _approve(state, word, entry, at_ms)
+        case Signal(data=data) if state.helm:
+            state.helm.messages.append(str(msgspec.json.decode(data)))
+            state.helm.answer = None
         case Signal(name=name, data=data):
             state.signals[name].append(data)
             deliver(state, name, at_ms)

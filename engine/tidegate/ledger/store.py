@@ -45,6 +45,7 @@ class Page(NamedTuple):
 class Claimed(NamedTuple):
     position: int
     left_ms: int
+    twin: bytes | None = None  # then nothing was claimed
 
 
 @dataclass(slots=True)
@@ -109,9 +110,11 @@ class Ledger:
             line = self._call("ending", run, (), {}, first=bell)
         return line
 
-    def claim(self, run: RunRef, release: Release, claim: Claim) -> Claimed | None:
+    def claim(self, run: RunRef, release: Release, claim: Claim, identity: str | None = None) -> Claimed | None:
         call = release.call
         given = {"step": call.step, "release": release.name, "nonce": claim.nonce, "timeout": call.timeout_ms}
+        if identity:
+            given.update(identity=identity, supersedes=call.supersedes or "")
         if call.before_ms is not None:
             given["before"] = call.before_ms
         keys = (names.held(names.keys_of(run).shard, claim.worker),)

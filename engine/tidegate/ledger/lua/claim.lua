@@ -1,4 +1,5 @@
--- Begins an attempt at a step whose slot is open. Returns the claim's position and the milliseconds left, or nothing.
+-- Begins an attempt at a step whose slot is open. Returns the claim's position and the milliseconds left, or nothing;
+-- or, for an effect that a model proposed, the step that has already claimed the same one.
 --
 -- KEYS[4] the worker's held claims
 
@@ -15,6 +16,11 @@ if slot.nonce then
   position, deadline = tonumber(slot.position), tonumber(slot.deadline)
 else
   if given.before and now >= given.before then return false end
+  if given.identity then
+    local twin = redis.call('HGET', board, 'e:' .. given.identity)
+    if twin and twin ~= given.step and twin ~= given.supersedes then return {0, 0, twin} end
+    redis.call('HSET', board, 'e:' .. given.identity, given.step)
+  end
   position, deadline = append(ARGV[2]) - 1, now + given.timeout
 end
 local claimed = string.format('%s %s %s %d %.0f', slot.wave, slot.release, given.nonce, position, deadline)

@@ -7,6 +7,7 @@
 --   fence        how many entries a decision must have read: all, up to the last that could change one
 --   s:<step>     the step's slot: "<wave> <release>" when open, with " <nonce> <position> <deadline>" once claimed
 --   w:<wave>     how many slots of the wave are left; the chord's join
+--   e:<digest>   the step that last claimed an effect with this tool and these arguments, in a model's run
 --   n:<step>     why a worker passed the step by
 --   status, end  the last decision's status, and the position of the one that ended the run
 --   started      the run's score in the indexes

@@ -1,0 +1,1 @@
+"""The built-in planner: a model proposes steps, and sees only what `sight` lets it."""

@@ -1,0 +1,85 @@
+"""Builds the schema of a model's reply from the tools' own, so that a constrained decoder cannot misname either."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+from tidegate.admission import KnownTool
+
+_ID = {"type": "string", "pattern": "^[a-z][a-z0-9_]{0,39}$"}
+_REFERENCE = {"type": "string", "pattern": r"^[$][{]steps[.][a-z][a-z0-9_]*([.][A-Za-z_][A-Za-z0-9_]*|\[[0-9]+\])*[}]$"}
+# A default may be a secret, and the rest only costs tokens: the prompt has the descriptions.
+_LEFT_OUT = ("title", "default", "description", "examples", "x-python", "$defs", "definitions", "$schema", "$id")
+_BY_NAME = ("properties", "patternProperties", "dependentSchemas")
+_DATA = ("enum", "const", "required")
+
+
+class Form(NamedTuple):
+    actions: Sequence[str]
+    tools: Mapping[str, KnownTool]
+    pending: Sequence[str]
+    citable: Sequence[str]
+    schema: dict[str, Any]
+
+
+def form_of(
+    actions: Sequence[str], tools: Mapping[str, KnownTool], pending: Sequence[str], citable: Sequence[str]
+) -> Form:
+    definitions: dict[str, Any] = {}
+    calls = [
+        _call(f"t{number}_", name, tool.parameters, definitions) for number, (name, tool) in enumerate(tools.items())
+    ]
+    run: dict[str, Any] = {"steps": {"type": "array", "items": {"anyOf": calls}, "minItems": int(not pending)}}
+    if pending:
+        run["cancel"] = {"type": "array", "items": {"enum": list(pending)}}
+    answer: dict[str, Any] = {"answer": {"type": "string"}}
+    if citable:
+        answer["cites"] = {"type": "array", "items": {"enum": list(citable)}, "minItems": 1}
+    fields = {"run": run, "answer": answer, "give_up": {"reason": {"type": "string"}}}
+    options = [_object({"action": {"enum": [action]}, **fields.get(action, {})}, "cancel") for action in actions]
+    schema = _object({"decision": {"anyOf": options}}) | ({"$defs": definitions} if definitions else {})
+    return Form(actions, tools, pending, citable, schema)
+
+
+def _object(properties: dict[str, Any], *optional: str) -> dict[str, Any]:
+    required = [name for name in properties if name not in optional]
+    return {"type": "object", "properties": properties, "required": required, "additionalProperties": False}
+
+
+def _call(prefix: str, name: str, parameters: dict[str, Any], definitions: dict[str, Any]) -> dict[str, Any]:
+    for group in ("$defs", "definitions"):
+        definitions |= {prefix + key: _bare(schema, prefix) for key, schema in parameters.get(group, {}).items()}
+    properties = parameters.get("properties", {})
+    args = _object(
+        {key: _or_reference(_bare(schema, prefix)) for key, schema in properties.items()},
+        *(key for key in properties if key not in parameters.get("required", ())),
+    )
+    if not properties and parameters.get("additionalProperties") is not False:
+        args["additionalProperties"] = True
+    return _object(
+        {"id": _ID, "tool": {"enum": [name]}, "args": args, "after": {"type": "array", "items": _ID}}, "after"
+    )
+
+
+def _or_reference(schema: Any) -> Any:
+    if schema in ({}, True, {"type": "string"}):
+        return schema
+    if isinstance(schema, dict) and schema.get("type") == "array" and "items" in schema:
+        schema = schema | {"items": _or_reference(schema["items"])}
+    return {"anyOf": [schema, _REFERENCE]}
+
+
+def _bare(schema: Any, prefix: str) -> Any:
+    if isinstance(schema, list):
+        return [_bare(each, prefix) for each in schema]
+    if not isinstance(schema, dict):
+        return schema
+    bare: dict[str, Any] = {}
+    for key, value in schema.items():
+        if key == "$ref":
+            if str(value).count("/") == 2 and str(value).startswith(("#/$defs/", "#/definitions/")):
+                bare[key] = f"#/$defs/{prefix}{value.rpartition('/')[2]}"
+        elif key in _BY_NAME:
+            bare[key] = {name: _bare(each, prefix) for name, each in value.items()}
+        elif key not in _LEFT_OUT:
+            bare[key] = value if key in _DATA else _bare(value, prefix)
+    return bare

@@ -1,0 +1,155 @@
+"""Checks a model's reply as a written plan is checked. A reply with any mistake is sent back whole."""
+
+import json
+import re
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import msgspec
+from msgspec.structs import replace
+
+from tidegate.admission import KnownTool
+from tidegate.agents.sight import Sight, too_soon_to_give_up, unknown_tool
+from tidegate.errors import BadInput
+from tidegate.kernel.helm import MODEL_TOOL, Advice
+from tidegate.kernel.program import StepSpec
+from tidegate.plans.checked import check_fragment
+from tidegate_policies.expressions import Expression, ExpressionError
+from tidegate_policies.templates import parse_template
+from tidegate_policies.values import field_name, plain_problem
+
+MAX_CALLS_OF_A_TOOL_AT_ONCE = 10
+_LONGEST_KEPT = 4000
+_FENCE = re.compile(r"\A\s*```(?:json)?(.*)```\s*\Z", re.DOTALL)
+
+
+class _Step(msgspec.Struct, forbid_unknown_fields=True):
+    id: str
+    tool: str
+    args: dict[str, Any] = {}
+    after: list[str] = []
+
+
+class _Decision(msgspec.Struct, forbid_unknown_fields=True):
+    action: str
+    steps: list[_Step] = []
+    cancel: list[str] = []
+    answer: str = ""
+    cites: list[str] = []
+    reason: str = ""
+
+
+class _Reply(msgspec.Struct, forbid_unknown_fields=True):
+    decision: _Decision
+
+
+def advice_from(reply: str, sight: Sight, repairing: str | None, tools: Mapping[str, KnownTool]) -> Advice:
+    """`tools` gives the types of earlier steps' results, and may hold more than the model is offered."""
+    said = reply[:_LONGEST_KEPT].encode(errors="replace").decode()
+    try:
+        advice = _advice(_read(reply), sight, repairing, tools)
+    except BadInput as error:
+        mistakes = "\n".join(problem.message for problem in error.problems[:10])
+        return Advice("correct", text=mistakes[:_LONGEST_KEPT], said=said)
+    return replace(advice, said=said) if advice.action == "persist" else advice
+
+
+def _read(reply: str) -> _Decision:
+    try:
+        data = json.loads(_FENCE.sub(r"\1", reply))
+        if problem := plain_problem(data):
+            raise BadInput(f"{field_name(problem[0])} {problem[1]}.")
+        return msgspec.convert(data, _Reply).decision
+    except (ValueError, RecursionError) as error:
+        raise BadInput(f"The reply is not the JSON that was asked for: {error}") from None
+
+
+def _advice(decision: _Decision, sight: Sight, repairing: str | None, tools: Mapping[str, KnownTool]) -> Advice:
+    form = sight.form
+    if decision.action not in form.actions:
+        raise BadInput(f'"action" must now be one of: {", ".join(form.actions)}.')
+    if decision.action != "run" and (decision.steps or decision.cancel):
+        raise BadInput('Only the action "run" takes "steps" and "cancel".')
+    match decision.action:
+        case "run":
+            if unknown := [name for name in decision.cancel if name not in sight.earlier]:
+                raise BadInput(f'"cancel" names "{unknown[0]}", which is not a pending step.')
+            if not (decision.steps or decision.cancel):
+                raise BadInput('"run" needs at least one step.')
+            return Advice("run", steps=_steps(decision.steps, sight, repairing, tools), cancel=tuple(decision.cancel))
+        case "answer":
+            if not decision.answer.strip():
+                raise BadInput('"answer" is empty.')
+            if set(decision.cites) - set(form.citable) or (form.citable and not decision.cites):
+                raise BadInput(f'"cites" must list steps that returned a result: {", ".join(form.citable) or "none"}.')
+            return Advice("answer", text=decision.answer, cites=tuple(dict.fromkeys(decision.cites)))
+        case "give_up":
+            if sight.untried:
+                return Advice("persist", text=too_soon_to_give_up(sight.untried))
+            return Advice("give_up", text=decision.reason[:_LONGEST_KEPT])
+        case _:
+            return Advice("reflect" if decision.action == "reflect" else "continue")
+
+
+def _steps(
+    steps: list[_Step], sight: Sight, repairing: str | None, tools: Mapping[str, KnownTool]
+) -> dict[str, StepSpec]:
+    if not steps:
+        return {}
+    if mistakes := list(_mistakes(steps, sight)):
+        raise BadInput(*mistakes)
+    written = {step.id: {"tool": step.tool, "args": step.args, "after": step.after} for step in steps}
+    checked = check_fragment(written, tools, planner=MODEL_TOOL, earlier=sight.earlier)
+    specs = checked.program.steps
+    for wave in checked.waves():
+        tool, count = Counter(specs[name].tool for name in wave if name in specs).most_common(1)[0]
+        if count > MAX_CALLS_OF_A_TOOL_AT_ONCE:
+            raise BadInput(
+                f'At most {MAX_CALLS_OF_A_TOOL_AT_ONCE} calls of {tool} may run at once. Order them with "after".'
+            )
+    if repairing and (blocked := _after(repairing, sight.earlier) & {need for s in specs.values() for need in s.needs}):
+        raise BadInput(f'A repair cannot use "{min(blocked)}", which failed or is waiting for the repair.')
+    # A failure is the model's to deal with, and does not by itself end the run.
+    return {name: replace(spec, tolerated=True) for name, spec in specs.items()}
+
+
+def _mistakes(steps: list[_Step], sight: Sight) -> Iterator[str]:
+    for name, count in Counter(step.id for step in steps).items():
+        if count > 1:
+            yield f'{count} steps have the id "{name}". Give each its own.'
+    for step in steps:
+        if step.tool not in sight.form.tools:
+            yield unknown_tool(step.id)
+        for text in _texts(step.args):
+            if not _only_references(text):
+                yield (
+                    f'step "{step.id}": {text[:80]} is not allowed. Inside ${{…}} write only steps.ID or '
+                    "steps.ID.FIELD, with no arithmetic. For a literal ${, write $${."
+                )
+
+
+def _only_references(text: str) -> bool:
+    """Bounded, since nothing is computed; and blind to `errors`, which would tell why a step was refused."""
+    try:
+        parts = parse_template(text).parts
+    except ExpressionError:
+        return False
+    return all(part.reference and part.reference[0] == "steps" for part in parts if isinstance(part, Expression))
+
+
+def _texts(value: Any) -> Iterator[str]:
+    if isinstance(value, str) and "${" in value:
+        yield value
+    elif isinstance(value, dict | list):
+        for member in value.values() if isinstance(value, dict) else value:
+            yield from _texts(member)
+
+
+def _after(name: str, earlier: Mapping[str, StepSpec]) -> set[str]:
+    """Returns the step and all that needs it."""
+    found, size = {name}, 0
+    while size != len(found):
+        size = len(found)
+        found |= {other for other, spec in earlier.items() if found.intersection(spec.needs)}
+    return found

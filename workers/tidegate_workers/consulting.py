@@ -1,0 +1,69 @@
+"""One model call as a step: the prompt from verified results, the call, and the reply checked into advice."""
+
+from collections.abc import Mapping
+from functools import cached_property
+from typing import Any
+
+from msgspec.structs import replace
+
+from tidegate.agents.asking import MODEL
+from tidegate.kernel.entries import encode
+from tidegate.kernel.helm import MODEL_TOOL
+from tidegate.kernel.program import Declaration
+from tidegate.kernel.seals import BadEntry
+from tidegate.kernel.state import RunState
+from tidegate.planners import History, Planner
+from tidegate.tools import Tool
+from tidegate_workers.calling import Report, report_error
+
+
+class Consulting:
+    def __init__(self, tools: Mapping[str, Tool[..., Any]], state: RunState, step: str) -> None:
+        from tidegate.agents.sight import sight_of
+
+        helm = state.helm
+        if helm is None or helm.current is None or helm.current.step.id != step:
+            raise BadEntry("its model call is no longer wanted")
+        self._tools = {name: tool for name, tool in tools.items() if name in state.tools} | {MODEL_TOOL: MODEL_CALL}
+        self._model = helm.steering.model
+        self._repairing = helm.current.about[0] if helm.current.role == "repair" else None
+        # Now, since other steps go on finishing while the model thinks.
+        self._sight = sight_of(state, helm, helm.current, self._tools)
+        self.history = self
+
+    async def ask(self) -> Any:
+        from tidegate.agents.models import ask_model
+
+        return await ask_model(self._model, self._sight)
+
+    def interpret(self, reply: Any) -> Report:
+        from tidegate.agents.proposals import advice_from
+
+        try:
+            advice = advice_from(reply.text, self._sight, self._repairing, self._tools)
+            return Report("done", encode(replace(advice, tokens_in=reply.tokens_in, tokens_out=reply.tokens_out)))
+        except Exception as error:
+            return report_error(error)
+
+
+async def _consult(history: History) -> Any:
+    assert isinstance(history, Consulting)
+    return await history.ask()
+
+
+class _ModelCall(Planner[..., Any]):
+    @cached_property
+    def declaration(self) -> Declaration:
+        return MODEL
+
+
+MODEL_CALL = _ModelCall(
+    _consult,
+    name="model",
+    impact="observe",
+    idempotent=False,
+    queue=MODEL.queue,
+    timeout="10m",
+    attempts=1,
+    backoff="1s",
+)

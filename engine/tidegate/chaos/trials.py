@@ -11,9 +11,9 @@ from dataclasses import dataclass, field
 from tidegate.chaos.orders import run_id
 from tidegate.chaos.rig import Rig
 from tidegate.chaos.standing import Document, Rest, deadline_s, has_ended, rests_of
+from tidegate.deciding import NO_RESULT
 from tidegate.errors import BadInput, TooEarly, Unavailable
 from tidegate.local.stack import DEFAULT_CONCURRENCY
-from tidegate.resolving import NO_RESULT
 from tidegate.runs import OUTAGE_S, Run
 
 _LOOK_S = 0.1

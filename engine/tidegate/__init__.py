@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from tidegate.plans.builder import Plan, call, child, expr
     from tidegate.remote import connect
     from tidegate.runs import Run
+    from tidegate.testing import Trial
     from tidegate.tools import Absent, Context, Done, Tool
 
 __all__ = [
@@ -31,6 +32,7 @@ __all__ = [
     "TidegateError",
     "TooEarly",
     "Tool",
+    "Trial",
     "Unavailable",
     "call",
     "child",
@@ -42,6 +44,7 @@ __all__ = [
 _MODULES = {
     "App": "app",
     "Run": "runs",
+    "Trial": "testing",
     **dict.fromkeys(("Plan", "call", "child", "expr"), "plans.builder"),
     "connect": "remote",
     **dict.fromkeys(("Absent", "Context", "Done", "Tool"), "tools"),

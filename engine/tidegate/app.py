@@ -3,6 +3,7 @@
 import os
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager, suppress
+from datetime import datetime
 from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, ParamSpec, TypeVar, overload
@@ -18,6 +19,7 @@ from tidegate.planners import Planner
 from tidegate.plugins import plugin
 from tidegate.runs import Run
 from tidegate.settings import Settings
+from tidegate.testing import Trial
 from tidegate.tools import Tool, check_name, plain_function
 from tidegate_policies.gate import Gate
 from tidegate_policies.impact import Impact
@@ -146,9 +148,11 @@ class App(Client):
         self,
         tools: Mapping[str, Callable[..., Any]] | None = None,
         probes: Mapping[str, Callable[..., Any]] | None = None,
-    ) -> AbstractContextManager[Any]:
+        *,
+        now: datetime | None = None,
+    ) -> AbstractContextManager[Trial]:
         """For users' tests: a temporary engine in this process, deaf to the environment, with these replacements."""
-        trial: AbstractContextManager[Any] = plugin("test")(self, tools or {}, probes or {})
+        trial: AbstractContextManager[Trial] = plugin("test")(self, tools or {}, probes or {}, now)
         return trial
 
     @contextmanager

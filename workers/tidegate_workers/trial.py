@@ -9,13 +9,12 @@ from datetime import UTC, datetime, timedelta
 from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any, Literal
+from typing import Any
 
 import msgspec
 
 from tidegate.admission import KnownTool
 from tidegate.app import App
-from tidegate.client import Client
 from tidegate.continuation.service import Continuation
 from tidegate.coordinator.hints import Hint
 from tidegate.errors import BadInput
@@ -29,14 +28,15 @@ from tidegate.link import Link
 from tidegate.local.private import PrivateRedis
 from tidegate.node import Node
 from tidegate.settings import Settings
+from tidegate.testing import Point, Trial
 from tidegate.tools import Adapted
 from tidegate_policies.durations import parse_duration
 from tidegate_policies.gate import Gate
 from tidegate_policies.problems import suggest
-from tidegate_workers.fibers import Fibers, Lock
+from tidegate_workers.fibers import Lock
 from tidegate_workers.headers import Headers
+from tidegate_workers.trial_time import Clock, SkippingFibers, TrialCaller
 
-Point = Literal["before_effect", "after_effect"]
 Fakes = Mapping[str, Callable[..., Any]]
 
 _SLOTS = 16
@@ -44,16 +44,8 @@ _TICK_S = 0.01
 _BLOCKED_S = 2.0  # a tool that takes longer is taken to be blocked, and the clock moves on without it
 
 
-class _Clock:
-    def __init__(self) -> None:
-        self.ahead_us = 0
-
-    def now_us(self) -> int:
-        return time.time_ns() // 1000 + self.ahead_us
-
-
 class _Roster(Fleet):
-    def __init__(self, clock: _Clock, worker: Member) -> None:
+    def __init__(self, clock: Clock, worker: Member) -> None:
         self._clock = clock
         self._lock = threading.Lock()
         self.living = [worker, Member("test-continuation", "continuation")]
@@ -81,14 +73,16 @@ class _CrashingLedger(Ledger):
 
     roster: _Roster
 
-    def __init__(self, url: str, clock: _Clock) -> None:
+    def __init__(self, url: str, clock: Clock) -> None:
         super().__init__(url, clock.now_us)
         self.claims = 0
         self.crashes: dict[str, list[Point]] = {}
+        self.claimed: set[str] = set()
         self._doomed: dict[str | None, Member] = {}
 
     def claim(self, run: RunRef, release: Release, claim: Claim) -> Claimed | None:
         self.claims += 1
+        self.claimed.add(claim.step)
         points = self.crashes.get(claim.step)
         if not points or release.call.probe:
             return super().claim(run, release, claim)
@@ -163,23 +157,22 @@ class _OpenLink(Link):
         self._open_node = None
 
 
-class Trial(Client):
-    """Has an app's `start`, `get` and `runs`, a clock to move, and crashes to inject."""
-
-    def __init__(self, app: App, folder: Path, url: str) -> None:
+class _Trial(Trial):
+    def __init__(self, app: App, folder: Path, url: str, clock: Clock) -> None:
         self.name = app.name
         self._app = app
-        self._clock = _Clock()
+        self._clock = clock
         settings = Settings(folder / "home", url)
         member = Member("test-worker", "worker", app.name, app.queues, _SLOTS)
         roster, self._handover = _Roster(self._clock, member), _Handover()
         self._ledger = ledger = _CrashingLedger(url, self._clock)
-        fibers = Fibers(ledger.wire.trip)
+        self._fibers = fibers = SkippingFibers(ledger.wire.trip)
         ledger.trip, ledger.roster = fibers.trip, roster
         self._node = Node(settings, Ledger(url, self._clock.now_us), self._handover)
         inner = Node(settings, ledger, self._handover, lambda: Lock(fibers))
         self._node.fleet = inner.fleet = roster
         self._handover.headers = Headers(app, inner, fibers, member.id, member.queues, _SLOTS)
+        self._handover.headers.attempts.caller = self._caller = TrialCaller(clock)
         self._link = _OpenLink(self._node)
         self._continuation = Continuation(self._node)
         self._ticking = threading.Lock()
@@ -196,41 +189,58 @@ class Trial(Client):
         return datetime.fromtimestamp(self._clock.now_us() / 1e6, UTC)
 
     def crash(self, step: str, at: Point = "after_effect", *, times: int = 1) -> None:
-        """Loses the step's next attempt as if its worker had died: after the claim, or after the tool has returned."""
         if at not in ("before_effect", "after_effect"):
             raise BadInput(f'a crash comes "before_effect" or "after_effect", not {at!r}.')
+        if times < 1:
+            raise BadInput("a crash comes at least once.")
         self._ledger.crashes.setdefault(step, []).extend([at] * times)
 
     def advance(self, duration: str | timedelta) -> None:
-        """Moves the clock, stopping at each timer on the way until all that follows from it has happened."""
         try:
             left_us = (
                 (parse_duration(duration) * 1000) if isinstance(duration, str) else duration // timedelta.resolution
             )
         except ValueError as error:
             raise BadInput(str(error)) from None
-        schedule = Schedule(self._node.ledger)
+        if left_us < 0:
+            raise BadInput("the clock moves only forward.")
         quiet = self.settle()
         while left_us > 0:
-            due_ms = schedule.next_due_ms() if quiet else None
-            step_us = left_us if due_ms is None else min(left_us, max(1000, due_ms * 1000 - self._clock.now_us()))
-            self._clock.ahead_us += step_us
+            next_us = self._next_stop_us(quiet)
+            step_us = left_us if next_us is None else min(left_us, max(1000, next_us))
+            with self._ticking:
+                self._clock.ahead_us += step_us
+                self._caller.wake()
+                self._fibers.skip(step_us / 1e6)
             left_us -= step_us
             quiet = self.settle()
 
     def settle(self) -> bool:
-        """Waits until nothing more happens unless time passes or a person acts. Returns False if a tool is blocked."""
         headers = self._handover.headers
         progress, since = self._ledger.claims, time.monotonic()
         while True:
             idle = not (self._handover.under_way or headers.slots.busy or self._ledger.roster.dead)
             if not self._tick() and idle and not (self._handover.under_way or headers.slots.busy):
                 return True
-            if self._ledger.claims != progress:
+            if self._ledger.claims != progress or not self._caller.calling:
                 progress, since = self._ledger.claims, time.monotonic()
             elif time.monotonic() - since > _BLOCKED_S:
                 return False
             time.sleep(0.001)
+
+    def _next_stop_us(self, quiet: bool) -> int | None:
+        if quiet:
+            due_ms = Schedule(self._node.ledger).next_due_ms()
+            return None if due_ms is None else due_ms * 1000 - self._clock.now_us()
+        # Straight to the blocked call's deadline, since each stop on the way would wait for the tool again.
+        timer_s = self._fibers.next_timer_s()
+        return None if timer_s is None else round(timer_s * 1e6)
+
+    def _require_crashes_met(self) -> None:
+        """A test whose crash names no step would pass, and prove nothing."""
+        claimed = self._ledger.claimed
+        for step in self._ledger.crashes.keys() - claimed:
+            raise BadInput(f'the crash of "{step}" never came: no such step was attempted.{suggest(step, claimed)}')
 
     def _offered(self) -> tuple[Mapping[str, KnownTool], Gate]:
         return self._app.tools, self._app.gate
@@ -246,21 +256,25 @@ class Trial(Client):
     def _close(self) -> None:
         self._over.set()
         self._thread.join()
-        self._handover.headers.fibers.stop()
+        self._fibers.stop()
+        self._caller.close()
         self._ledger.redis.close()
         self._node.close()
 
 
 @contextmanager
-def trial(app: App, tools: Fakes, probes: Fakes) -> Iterator[Trial]:
+def trial(app: App, tools: Fakes, probes: Fakes, now: datetime | None) -> Iterator[Trial]:
+    if now is not None and now.tzinfo is None:
+        raise BadInput(f"{now.isoformat()} has no time zone. Give one, such as UTC.")
     faked = _with_fakes(app, tools, probes)
     with ExitStack() as stack:
         # Not TMPDIR, whose path may be too long for a socket.
         folder = Path(stack.enter_context(TemporaryDirectory(prefix="tidegate-", dir="/tmp")))
-        running = Trial(faked, folder, stack.enter_context(PrivateRedis(folder / "redis")).url)
+        running = _Trial(faked, folder, stack.enter_context(PrivateRedis(folder / "redis")).url, Clock(now))
         stack.callback(running._close)
         stack.enter_context(app.using(running.link))
         yield running
+        running._require_crashes_met()
 
 
 def _with_fakes(app: App, tools: Fakes, probes: Fakes) -> App:

@@ -222,3 +222,39 @@ def test_a_service_waits_for_as_long_as_redis_is_loading(fleet, monkeypatch):
     node.await_safe()
 
     assert redis.exists("key-0")
+
+
+def test_a_continuation_service_started_before_redis_waits_for_it(fleet):
+    fleet.redis.kill()
+    service = fleet.spawn("continuation").await_log("waiting for it")
+
+    fleet.redis.start()
+
+    service.await_log("is watching")
+
+
+LOST_REPLIES = """
+from tidegate.ledger.store import Ledger
+
+def unanswered(*args, claim=Ledger.claim):
+    claimed = claim(*args)
+    if not (HERE / "let-go-replies").exists():
+        raise Unavailable("the reply was lost")
+    return claimed
+
+if os.environ.get("LOSE_REPLIES"):
+    Ledger.claim = unanswered
+"""
+
+
+def test_a_claim_confirmed_only_after_its_deadline_leaves_nothing_in_doubt(fleet):
+    app = fleet.deploy(TOOLS + LOST_REPLIES)
+    fleet.spawn("continuation")
+    fleet.worker(env={"LOSE_REPLIES": "1"})
+    run = app.start({"steps": {"it": {"tool": "pay", "timeout": "1s"}}}, intent="operate")
+    eventually(lambda: losses(run))
+
+    fleet.let_go("replies")
+
+    eventually(lambda: run.status() == "succeeded")
+    assert_each_ran_once(fleet, [run])

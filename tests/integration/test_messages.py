@@ -1,7 +1,10 @@
 """Waves as Celery chords: what is in the broker, queues, and what happens when messages are lost or repeated."""
 
 import json
+import threading
+import time
 from base64 import b64decode
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from textwrap import dedent
 
 import celery
@@ -118,3 +121,29 @@ def test_a_users_own_celery_app_tasks_and_variables_are_left_alone(fleet):
     # In the tools and in the submitter alike.
     assert json.loads(fleet.script("submit.py", env=theirs).stdout) == [["theirs", "theirs", []]] * 3
     assert fleet.calls("their task") == 0
+
+
+def test_a_slow_clearance_is_asked_once_for_one_attempt(fleet):
+    asked = []
+
+    class Slow(BaseHTTPRequestHandler):
+        def do_POST(self):
+            asked.append(self.rfile.read(int(self.headers["Content-Length"])))
+            time.sleep(3)  # long enough for the unclaimed step's hint to be sent again
+            self.send_response(200)
+            self.end_headers()
+            self.wfile.write(b'{"allow": true}')
+
+    with ThreadingHTTPServer(("127.0.0.1", 0), Slow) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        policy = f"""
+            scopes: {{all: {{tools: [look], max_impact: observe}}}}
+            principals: {{local: {{scopes: [all]}}}}
+            clearance: {{url: "http://127.0.0.1:{server.server_port}/", timeout: 30s}}
+        """
+        app = fleet.deploy('@app.tool(impact="observe")\ndef look() -> None: ...', policy)
+        fleet.up()
+        report = ended(app.start({"steps": {"it": call("look")}}))
+        server.shutdown()
+
+    assert (report["status"], len(asked)) == ("succeeded", 1)

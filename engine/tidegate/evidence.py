@@ -32,6 +32,15 @@ class Exported(msgspec.Struct, omit_defaults=True, forbid_unknown_fields=True):
             return self.malformed
         return f"{self.at} {self.key} {self.signature} ".encode() + msgspec.json.format(bytes(self.entry), indent=-1)
 
+    def line_after(self, frontier: str) -> bytes:
+        """Undoes another JSON writer's spelling of strings and numbers, if that gives the recorded frontier."""
+        line = self.line
+        if self.malformed is not None or extend(frontier, line) == self.frontier:
+            return line
+        entry = msgspec.Raw(encode(msgspec.json.decode(self.entry)))
+        respelt = msgspec.structs.replace(self, entry=entry).line
+        return respelt if extend(frontier, respelt) == self.frontier else line
+
 
 @dataclass(frozen=True)
 class Verification:
@@ -85,10 +94,10 @@ def fold_export(lines: Iterable[str], trust: Trust) -> tuple[RunState, bool]:
     expected = 0
     for position, text in enumerate(line for line in lines if line.strip()):
         try:
-            row = msgspec.json.decode(text, type=Exported)
-            line = row.line
+            row = msgspec.json.decode(text.removeprefix("\ufeff"), type=Exported)
+            line = row.line_after(state.frontier)
         except (ValueError, RecursionError):
-            return _broken(state, position, "it is not a line of an export; was the file cut short?")
+            return _broken(state, position, "it is not a line of an export; was the file cut short or indented?")
         if not position:
             state, expected = RunState(RunRef(row.app, row.run)), row.of
         if row.format != FORMAT:

@@ -1,5 +1,6 @@
 """A home's signing key, and the public keys that it trusts. They live in files, out of Redis's reach."""
 
+import math
 import time
 from base64 import b64decode, b64encode
 from functools import cached_property
@@ -7,7 +8,7 @@ from pathlib import Path
 from typing import get_args
 
 import msgspec
-from nacl.bindings import crypto_sign, crypto_sign_open, crypto_sign_seed_keypair
+from nacl.bindings import crypto_sign, crypto_sign_open, crypto_sign_PUBLICKEYBYTES, crypto_sign_seed_keypair
 from nacl.exceptions import CryptoError
 from nacl.utils import random
 
@@ -36,7 +37,9 @@ class Keyring:
 
     def reread(self) -> None:
         paths = [self._source] if self._source.is_file() else sorted(self._source.glob("*.json"))
-        self._keys = {key.id: key for key in map(_read_key, paths)}
+        # Of two files for one key the revoked one wins, so that a stray copy cannot undo a revocation.
+        keys = sorted(filter(None, map(_read_key, paths)), key=_trusted_until_ms, reverse=True)
+        self._keys = {key.id: key for key in keys}
         self._read_at = time.monotonic()
 
     def authentic(self, key: TrustedKey, digest: bytes, signature: bytes) -> bool:
@@ -97,8 +100,17 @@ class Signer:
         return b" ".join((key_id, signature, body))
 
 
-def _read_key(path: Path) -> TrustedKey:
+def _trusted_until_ms(key: TrustedKey) -> float:
+    return math.inf if key.revoked_ms is None else key.revoked_ms
+
+
+def _read_key(path: Path) -> TrustedKey | None:
     try:
-        return msgspec.json.decode(path.read_text(encoding="utf-8-sig"), type=TrustedKey)
-    except ValueError as error:
+        key = msgspec.json.decode(path.read_text(encoding="utf-8-sig"), type=TrustedKey)
+    except FileNotFoundError:
+        return None  # removed since the folder was listed
+    except (OSError, ValueError) as error:
         raise BadInput(f"{path} is not a trusted key's file: {error}") from None
+    if len(key.public) != crypto_sign_PUBLICKEYBYTES:
+        raise BadInput(f"{path} is not a trusted key's file: `public` must hold {crypto_sign_PUBLICKEYBYTES} bytes")
+    return key

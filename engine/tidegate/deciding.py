@@ -58,10 +58,13 @@ def signal(name: str, data: Any) -> Wording:
             longest = longest_message(state.helm.steering.budget)
             if name != INTERJECT or not isinstance(data, str) or not 0 < len(data) <= longest:
                 raise BadInput(
-                    f'a model\'s run takes the signal "{INTERJECT}", with a text of 1 to {longest:,} characters.'
+                    f'a model\'s run takes the signal "{INTERJECT}", with a text of 1 to {longest:,} characters, '
+                    "as in --data '\"Leave out the mail\"'."
                 )
             if state.stopping:
                 raise BadInput(f'the run "{state.run.id}" is ending, so it is too late for an interjection.')
+            if len(state.helm.messages) >= MAX_KEPT_SIGNALS:
+                raise BadInput(f"the run already has {MAX_KEPT_SIGNALS:,} interjections, which is the limit.")
             return word
         known = {step.spec.signal for step in state.steps.values() if step.spec.signal}
         if name not in known and not state.start.program.planner:

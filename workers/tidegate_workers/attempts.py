@@ -58,6 +58,7 @@ class Job:
     overdue: bool = False
     claim: Claim | None = None
     position: int = 0  # of the claim
+    began: float = 0  # its call, on the monotonic clock
 
     @property
     def is_effect(self) -> bool:
@@ -122,7 +123,7 @@ class Attempts:
         if claimed.twin:
             job.claim = None
             return self._settle(job, Report("twin", error=claimed.twin.decode()), job.turn.goes_on(call.tool))
-        job.position = claimed.position
+        job.position, job.began = claimed.position, time.monotonic()
         # Counted from before the request, so that it falls no later than Redis's, whatever this host's clock says.
         report = self._call(job, prepared, planning, deadline=asked + claimed.left_ms / 1000)
         if report is None:
@@ -207,6 +208,7 @@ class Attempts:
             report.traceback,
             report.after_ms,
             ask,
+            round((time.monotonic() - job.began) * 1000) if call.once and job.claim else None,
         )
         sealed = self._node.signer.seal(job.run, receipt)
         settle = partial(self._node.ledger.settle, worker=self._worker, position=job.position, effect=job.is_effect)

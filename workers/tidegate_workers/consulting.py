@@ -7,14 +7,15 @@ from typing import Any
 from msgspec.structs import replace
 
 from tidegate.agents.asking import MODEL
+from tidegate.errors import Fail
 from tidegate.kernel.entries import encode
-from tidegate.kernel.helm import MODEL_TOOL
+from tidegate.kernel.helm import MODEL_TOOL, behind
 from tidegate.kernel.program import Declaration
 from tidegate.kernel.seals import BadEntry
 from tidegate.kernel.state import RunState
 from tidegate.planners import History, Planner
 from tidegate.tools import Tool
-from tidegate_workers.calling import Report, report_error
+from tidegate_workers.calling import Report, report_error, text_of
 
 
 class Consulting:
@@ -26,21 +27,28 @@ class Consulting:
             raise BadEntry("its model call is no longer wanted")
         self._tools = {name: tool for name, tool in tools.items() if name in state.tools} | {MODEL_TOOL: MODEL_CALL}
         self._model = helm.steering.model
-        self._repairing = helm.current.about[0] if helm.current.role == "repair" else None
-        # Now, since other steps go on finishing while the model thinks.
-        self._sight = sight_of(state, helm, helm.current, self._tools)
+        self._unusable = behind(state.steps[helm.current.about[0]]) if helm.current.role == "repair" else set()
+        self._fault = None
+        try:
+            # Now, since other steps go on finishing while the model thinks.
+            self._sight = sight_of(state, helm, helm.current, self._tools)
+        except Exception as error:
+            # Raised here, before the claim, it would leave the run waiting without end.
+            self._fault = text_of(error)
         self.history = self
 
     async def ask(self) -> Any:
         from tidegate.agents.models import ask_model
 
+        if self._fault:
+            raise Fail(f"the prompt could not be made: {self._fault}")
         return await ask_model(self._model, self._sight)
 
     def interpret(self, reply: Any) -> Report:
         from tidegate.agents.proposals import advice_from
 
         try:
-            advice = advice_from(reply.text, self._sight, self._repairing, self._tools)
+            advice = advice_from(reply.text, self._sight, self._unusable, self._tools)
             return Report("done", encode(replace(advice, tokens_in=reply.tokens_in, tokens_out=reply.tokens_out)))
         except Exception as error:
             return report_error(error)
@@ -67,3 +75,4 @@ MODEL_CALL = _ModelCall(
     attempts=1,
     backoff="1s",
 )
+MODEL_CALL.name = MODEL_TOOL  # which no tool of an app may have

@@ -35,9 +35,7 @@ class Prepared:
     @property
     def identity(self) -> str:
         """The same for calls that the tool could not tell apart, however their arguments were written."""
-        # A default that is made anew for each call, such as a random id, would make every call look new.
-        again = self.tool.signature.bind(self.args).plain
-        stable = {name: value for name, value in self.bound.plain.items() if again.get(name) == value}
+        stable = _stable(self.bound.plain, self.tool.signature.bind(self.args).plain)
         return digest(msgspec.json.encode((self.tool.name, _whole(stable)), order="sorted"))
 
     def interpret(self, value: Any) -> Report:
@@ -103,6 +101,15 @@ def _prepare_model(app: App, call: Call, grant: Grant) -> Prepared | Report:
 
 def _shown(bound: Bound) -> msgspec.Raw:
     return msgspec.Raw(msgspec.json.encode(bound.plain, order="sorted"))
+
+
+def _stable(value: Any, again: Any) -> Any:
+    """Blanks any default that is made anew each time, such as a random id, which would make every call look new."""
+    if isinstance(value, dict) and isinstance(again, dict):
+        return {key: _stable(member, again.get(key)) for key, member in value.items()}
+    if isinstance(value, list) and isinstance(again, list) and len(value) == len(again):
+        return [_stable(*pair) for pair in zip(value, again, strict=True)]
+    return value if value == again else None
 
 
 def _whole(value: Any) -> Any:

@@ -2,8 +2,9 @@
 
 import asyncio
 import os
+import re
 from functools import lru_cache
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 from urllib.parse import unquote, urldefrag
 
 from tidegate.agents.sight import Sight
@@ -14,6 +15,7 @@ if TYPE_CHECKING:
 
 MAX_REPLY_TOKENS = 8000
 _PASSING = (408, 409, 425, 429)
+_SECRET = re.compile("KEY|TOKEN|SECRET|PASSWORD")
 
 
 class Reply(NamedTuple):
@@ -24,7 +26,7 @@ class Reply(NamedTuple):
 
 async def ask_model(name: str, sight: Sight) -> Reply:
     # Importing takes over a second, which the loop that all async tools share must not spend.
-    model = await asyncio.to_thread(_model, name)
+    model = await asyncio.to_thread(_model, name, asyncio.get_running_loop())
 
     from pydantic_ai import ModelRequest, exceptions
     from pydantic_ai.direct import model_request
@@ -47,8 +49,11 @@ async def ask_model(name: str, sight: Sight) -> Reply:
     except exceptions.ModelAPIError as error:
         status = getattr(error, "status_code", 503)
         if isinstance(error, exceptions.ModelQuotaExceededError) or (status < 500 and status not in _PASSING):
-            raise Fail(f"the model's provider refused the call: {error}") from None
-        raise Retry(f"the model's provider is unavailable: {error}", after=error.retry_after) from None
+            raise Fail(f"the model's provider refused the call: {_without_keys(error)}") from None
+        raise Retry(f"the model's provider is unavailable: {_without_keys(error)}", after=error.retry_after) from None
+    except (exceptions.UserError, exceptions.UnexpectedModelBehavior) as error:
+        # Another try would be paid for, and would end alike.
+        raise Fail(f"the model cannot serve the call: {_without_keys(error)}") from None
     calls = response.tool_calls
     text = calls[0].args_as_json_str() if calls else response.text or ""
     usage = response.usage
@@ -57,8 +62,18 @@ async def ask_model(name: str, sight: Sight) -> Reply:
     return Reply(text, tokens_in, usage.output_tokens or len(text) // 4)
 
 
+def _without_keys(error: Exception) -> str:
+    """A provider may quote the key that it refuses, and the text goes into the ledger."""
+    text = str(error)
+    for name, value in os.environ.items():
+        if len(value) >= 8 and _SECRET.search(name):
+            text = text.replace(value, f"[{name}]")
+    return text
+
+
 @lru_cache(maxsize=32)
-def _model(name: str) -> "Model":
+def _model(name: str, loop: asyncio.AbstractEventLoop) -> "Model":
+    """Kept by loop, since its connections belong to one."""
     try:
         from pydantic_ai.exceptions import UserError
         from pydantic_ai.models import infer_model
@@ -81,19 +96,33 @@ def _at_url(url: str) -> "Model":
     from pydantic_ai.providers.openai import OpenAIProvider
 
     base, name = urldefrag(url)
-    # A submitter chooses the URL, so the worker's key goes only to the one that the worker itself names.
-    own = base.rstrip("/") == os.environ.get("OPENAI_BASE_URL", "").rstrip("/")
-    key = (own and os.environ.get("OPENAI_API_KEY")) or "none"
+    options = {"base_url": base, **_credentials(base)}
     if not name:
         try:
-            names = [model.id for model in OpenAI(base_url=base, api_key=key, max_retries=0, timeout=30).models.list()]
+            with OpenAI(**options, max_retries=0, timeout=30) as client:
+                names = [model.id for model in client.models.list()]
         except APIConnectionError as error:
             raise Retry(f"the model's server is unavailable: {error}") from None
-        except APIStatusError:
+        except APIStatusError as error:
+            if error.status_code >= 500 or error.status_code in _PASSING:
+                raise Retry(f"the model's server is unavailable: status {error.status_code}") from None
             names = []
         if len(names) != 1:
             raise Fail(f"name the model after the URL, as in {base}#{names[0] if names else 'name'}")
         name = names[0]
-    provider = OpenAIProvider(openai_client=AsyncOpenAI(base_url=base, api_key=key))
+    provider = OpenAIProvider(openai_client=AsyncOpenAI(**options))
     profile = OpenAIModelProfile(supports_json_schema_output=True, openai_chat_supports_max_completion_tokens=False)
     return OpenAIChatModel(unquote(name), provider=provider, profile=profile)
+
+
+def _credentials(base: str) -> dict[str, Any]:
+    """A submitter chooses the URL, so what the worker holds goes only to the one that the worker itself names."""
+    from openai import Omit
+
+    if base.rstrip("/") == os.environ.get("OPENAI_BASE_URL", "").rstrip("/"):
+        return {"api_key": os.environ.get("OPENAI_API_KEY") or "none"}
+    # The client adds these from the environment by itself.
+    custom = [line.partition(":")[0].strip() for line in os.environ.get("OPENAI_CUSTOM_HEADERS", "").split("\n")]
+    left_out = [name for name in ("OpenAI-Organization", "OpenAI-Project", *custom) if name.lower() != "authorization"]
+    headers = dict.fromkeys(filter(None, left_out), Omit()) | {"Authorization": "Bearer none"}
+    return {"api_key": "none", "default_headers": headers}

@@ -3,7 +3,7 @@
 import json
 import re
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Set
 from typing import Any
 
 import msgspec
@@ -44,15 +44,19 @@ class _Reply(msgspec.Struct, forbid_unknown_fields=True):
     decision: _Decision
 
 
-def advice_from(reply: str, sight: Sight, repairing: str | None, tools: Mapping[str, KnownTool]) -> Advice:
-    """`tools` gives the types of earlier steps' results, and may hold more than the model is offered."""
-    said = reply[:_LONGEST_KEPT].encode(errors="replace").decode()
+def advice_from(reply: str, sight: Sight, unusable: Set[str], tools: Mapping[str, KnownTool]) -> Advice:
+    """`tools` gives the types of earlier steps' results. `unusable` names the steps that a repair may not need."""
+    said = _kept(reply)
     try:
-        advice = _advice(_read(reply), sight, repairing, tools)
+        advice = _advice(_read(reply), sight, unusable, tools)
     except BadInput as error:
         mistakes = "\n".join(problem.message for problem in error.problems[:10])
-        return Advice("correct", text=mistakes[:_LONGEST_KEPT], said=said)
+        return Advice("correct", text=_kept(mistakes), said=said)
     return replace(advice, said=said) if advice.action == "persist" else advice
+
+
+def _kept(text: str) -> str:
+    return text[:_LONGEST_KEPT].encode(errors="replace").decode()
 
 
 def _read(reply: str) -> _Decision:
@@ -65,7 +69,7 @@ def _read(reply: str) -> _Decision:
         raise BadInput(f"The reply is not the JSON that was asked for: {error}") from None
 
 
-def _advice(decision: _Decision, sight: Sight, repairing: str | None, tools: Mapping[str, KnownTool]) -> Advice:
+def _advice(decision: _Decision, sight: Sight, unusable: Set[str], tools: Mapping[str, KnownTool]) -> Advice:
     form = sight.form
     if decision.action not in form.actions:
         raise BadInput(f'"action" must now be one of: {", ".join(form.actions)}.')
@@ -77,7 +81,7 @@ def _advice(decision: _Decision, sight: Sight, repairing: str | None, tools: Map
                 raise BadInput(f'"cancel" names "{unknown[0]}", which is not a pending step.')
             if not (decision.steps or decision.cancel):
                 raise BadInput('"run" needs at least one step.')
-            return Advice("run", steps=_steps(decision.steps, sight, repairing, tools), cancel=tuple(decision.cancel))
+            return Advice("run", steps=_steps(decision.steps, sight, unusable, tools), cancel=tuple(decision.cancel))
         case "answer":
             if not decision.answer.strip():
                 raise BadInput('"answer" is empty.')
@@ -92,9 +96,7 @@ def _advice(decision: _Decision, sight: Sight, repairing: str | None, tools: Map
             return Advice("reflect" if decision.action == "reflect" else "continue")
 
 
-def _steps(
-    steps: list[_Step], sight: Sight, repairing: str | None, tools: Mapping[str, KnownTool]
-) -> dict[str, StepSpec]:
+def _steps(steps: list[_Step], sight: Sight, unusable: Set[str], tools: Mapping[str, KnownTool]) -> dict[str, StepSpec]:
     if not steps:
         return {}
     if mistakes := list(_mistakes(steps, sight)):
@@ -108,7 +110,7 @@ def _steps(
             raise BadInput(
                 f'At most {MAX_CALLS_OF_A_TOOL_AT_ONCE} calls of {tool} may run at once. Order them with "after".'
             )
-    if repairing and (blocked := _after(repairing, sight.earlier) & {need for s in specs.values() for need in s.needs}):
+    if blocked := unusable & {need for spec in specs.values() for need in spec.needs}:
         raise BadInput(f'A repair cannot use "{min(blocked)}", which failed or is waiting for the repair.')
     # A failure is the model's to deal with, and does not by itself end the run.
     return {name: replace(spec, tolerated=True) for name, spec in specs.items()}
@@ -144,12 +146,3 @@ def _texts(value: Any) -> Iterator[str]:
     elif isinstance(value, dict | list):
         for member in value.values() if isinstance(value, dict) else value:
             yield from _texts(member)
-
-
-def _after(name: str, earlier: Mapping[str, StepSpec]) -> set[str]:
-    """Returns the step and all that needs it."""
-    found, size = {name}, 0
-    while size != len(found):
-        size = len(found)
-        found |= {other for other, spec in earlier.items() if found.intersection(spec.needs)}
-    return found

@@ -63,7 +63,7 @@ def sight_of(state: RunState, helm: Helm, asked: Consultation, tools: Mapping[st
     }
     room = budget.prompt - len(_INSTRUCTIONS)
     head = [f"Goal: {steering.goal}", *_messages(helm.messages[: asked.messages], budget.prompt // 5 + 50)]
-    pending = [step.id for step in helm.unfinished.values() if not (step.begun or step.dropped)]
+    pending = [step.id for step in helm.unfinished.values() if not step.dropped]
     tail = [*_sent_back(asked, room // 8), _ask(helm, asked)]
     room -= sum(len(part) + 2 for part in (*head, *tail))
     shown, listing = _tools(usable, steering.goal, room * 2 // 3 if helm.proposed else room)
@@ -107,7 +107,7 @@ def _actions(helm: Helm, asked: Consultation, has_tools: bool) -> list[str]:
         return ["continue", *run, "reflect"]
     if not helm.proposed:
         return [*run, "answer", "give_up"]
-    waiting = ["continue"] if helm.unfinished or helm.broken else []
+    waiting = ["continue"] if helm.may_wait else []
     return [*waiting, *([] if helm.effect_is_open else ["answer"]), *run, "give_up"]
 
 

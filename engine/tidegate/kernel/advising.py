@@ -4,7 +4,7 @@ import msgspec
 
 from tidegate.kernel import graph
 from tidegate.kernel.entries import Advised, Consulted, Spent, Steered
-from tidegate.kernel.helm import MODEL_TOOL, Advice, Consultation, Helm
+from tidegate.kernel.helm import MODEL_TOOL, Advice, Consultation, Helm, behind
 from tidegate.kernel.program import StepSpec
 from tidegate.kernel.state import RunState
 from tidegate.kernel.steps import Step
@@ -28,7 +28,7 @@ def apply(state: RunState, verdict: Steered) -> None:
 def _consult(state: RunState, helm: Helm, verdict: Consulted) -> None:
     [step] = graph.graft(state, {verdict.step: StepSpec(MODEL_TOOL)}, None)
     follows = helm.sent_back[1] if helm.sent_back and helm.sent_back[0].role == verdict.role else None
-    helm.current = Consultation(step, verdict.role, verdict.about, len(helm.messages), follows)
+    helm.current = Consultation(step, verdict.role, verdict.about, helm.next_heard, follows)
     helm.consultations += 1
     helm.sent_back = None
     if verdict.role == "observe":
@@ -65,9 +65,10 @@ def _advise(state: RunState, helm: Helm) -> None:
     if state.stopping:
         return
     match advice.action:
-        case "answer" if not helm.effect_is_open and helm.taken_in == len(helm.messages):
+        # What came while the model thought outdates its last word, and has it consulted again.
+        case "answer" if not (helm.effect_is_open or helm.interrupted):
             _conclude(helm, advice)
-        case "give_up":
+        case "give_up" if not helm.interrupted:
             graph.fail_run(state, f"the model gave up: {advice.text}")
         case "reflect":
             helm.escalated = True
@@ -79,6 +80,7 @@ def _send_back(state: RunState, helm: Helm, asked: Consultation, advice: Advice)
     helm.sent_back = asked, advice
     if advice.action == "persist":
         helm.spent.replans += 1
+        helm.urged = True
     elif helm.corrections >= MAX_CORRECTIONS:
         helm.corrections = 0
         graph.fail_run(
@@ -100,16 +102,21 @@ def _change(state: RunState, helm: Helm, asked: Consultation, advice: Advice) ->
     budget, spent, new = helm.steering.budget, helm.spent, advice.steps
     failed = helm.broken.get(asked.about[0]) if asked.role == "repair" else None
     if asked.role == "repair" and (failed is None or failed.possibly_done):
-        return None  # a late receipt or a person has changed what was to be repaired
-    replan = bool(new) and asked.role == "reflect" and bool(helm.proposed)
+        return  # a late receipt or a person has changed what was to be repaired
+    replan = bool(new) and asked.role == "reflect" and bool(helm.proposed) and not helm.urged
     if spent.steps + len(new) > budget.steps:
-        return _exhaust(state, f"{budget.steps} steps")
+        _exhaust(state, f"{budget.steps} steps")
+        return
     if replan and spent.replans >= budget.replans:
-        return _exhaust(state, f"{budget.replans} replans")
-    if not graph.fits(state, new) or any(spec.tool not in state.tools for spec in new.values()):
-        return graph.fail_run(state, f'step "{asked.step.id}" proposed steps that do not fit the run')
+        _exhaust(state, f"{budget.replans} replans")
+        return
+    circular = failed and not behind(failed).isdisjoint(need for spec in new.values() for need in spec.needs)
+    if circular or not graph.fits(state, new) or any(spec.tool not in state.tools for spec in new.values()):
+        graph.fail_run(state, f'step "{asked.step.id}" proposed steps that do not fit the run')
+        return
     spent.steps += len(new)
     spent.replans += replan
+    helm.urged &= not new
     for name in advice.cancel:
         if step := helm.unfinished.get(name):
             step.dropped = True
@@ -126,7 +133,7 @@ def _change(state: RunState, helm: Helm, asked: Consultation, advice: Advice) ->
 def _rewire(failed: Step, added: list[Step]) -> None:
     """The last new step takes over the failed one's obligation: its key, its name in references, and its dependents."""
     heir = failed.heir = added[-1]
-    heir.key_of = failed.key_of or failed
+    heir.replaces, heir.key_of = failed, failed.key_of or failed
     for step in added:
         step.repairs = failed.repairs + 1
     for dependent in failed.dependents:

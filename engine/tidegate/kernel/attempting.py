@@ -4,6 +4,7 @@ from typing import Literal
 
 from tidegate.kernel import graph
 from tidegate.kernel.entries import DONE, UNCLAIMED, Claim, Receipt
+from tidegate.kernel.helm import MODEL_TOOL
 from tidegate.kernel.seals import BadEntry, TrustedKey
 from tidegate.kernel.state import Fault, RunState
 from tidegate.kernel.steps import Attempt, Objection, Step
@@ -21,6 +22,7 @@ def apply_claim(state: RunState, claim: Claim, at_ms: int) -> None:
     attempt = Attempt(step, step.generation, release, claim, at_ms)
     step.running = state.held[claim.nonce] = state.attempts[claim.nonce] = attempt
     step.ask_ends_ms = step.twin = None
+    step.barred &= release.call.probe
     (step.attempts[-1].probes if release.call.probe else step.attempts).append(attempt)
 
 
@@ -39,8 +41,8 @@ def apply_receipt(state: RunState, receipt: Receipt, key: TrustedKey, at_ms: int
         _turned_back(state, step, receipt, at_ms)
         return
     attempt.receipt, attempt.unknown_key = receipt, None
-    if state.helm and not attempt.lost:
-        state.helm.spent.work(attempt.began_ms, at_ms)
+    if state.helm and receipt.took_ms is not None and not _is_outage(step, receipt):
+        state.helm.spent.work(attempt.began_ms, min(attempt.began_ms + receipt.took_ms, at_ms))
     stop(state, attempt, at_ms)
     if attempt.ending in DONE:
         _done(state, step, attempt, receipt)
@@ -55,6 +57,10 @@ def apply_receipt(state: RunState, receipt: Receipt, key: TrustedKey, at_ms: int
             step.first = step.first or release
     elif not step.unsettled:
         graph.join_line(state, step)
+
+
+def _is_outage(step: Step, receipt: Receipt) -> bool:
+    return receipt.outcome in ("retry", "abandoned") or (step.spec.tool == MODEL_TOOL and receipt.outcome != "done")
 
 
 def judge_absent(state: RunState, step: Step, nonces: tuple[str, ...], by: Literal["probe", "person"]) -> None:
@@ -75,8 +81,11 @@ def stop(state: RunState, attempt: Attempt, at_ms: int) -> None:
 def _turned_back(state: RunState, step: Step, receipt: Receipt, at_ms: int) -> None:
     state.withdraw(step)
     if receipt.outcome == "twin":
-        step.twin = state.step(receipt.error or "")
-        step.key_of = step.twin.key_of or step.twin
+        twin = step.twin = state.step(receipt.error or "")
+        step.barred = False
+        # A key that a repair has taken, or may yet take, for other arguments would make a provider drop this call.
+        if twin.final and not (step.key_of or twin.heir or (state.helm and twin.id in state.helm.broken)):
+            step.key_of = twin.key_of or twin
     elif ask := receipt.ask:
         step.barred = True
         step.ask, step.ask_ends_ms = ask, None if ask.expires_ms is None else at_ms + ask.expires_ms

@@ -260,6 +260,7 @@ class Receipt(Record, frozen=True, tag="receipt", tag_field="kind"):
     traceback: str | None = None
     after_ms: int | None = None  # the pause that a Retry asked for
     ask: Ask | None = None
+    took_ms: int | None = None  # in a model's run, whose budget must not count an outage that delays the receipt
 
 
 Entry = Start | Input | Decision | Claim | Receipt

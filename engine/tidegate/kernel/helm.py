@@ -1,5 +1,6 @@
 """What the verified entries say of a run that a model steers: its consultations, its news and its spending."""
 
+from bisect import bisect_left
 from dataclasses import dataclass, field
 from typing import Literal
 
@@ -12,6 +13,7 @@ from tidegate.kernel.steps import Step
 MODEL_TOOL = "tidegate.model"
 INTERJECT = "interject"
 MAX_REPAIRS = 3  # of one obligation
+_MESSAGE_FRAME = 30  # characters that a prompt puts around an interjection
 
 
 class Advice(Struct, frozen=True, omit_defaults=True):
@@ -47,12 +49,13 @@ class Spending:
     spans: list[tuple[int, int]] = field(default_factory=list)
 
     def work(self, began_ms: int, ended_ms: int) -> None:
-        """Counts the time in which anything ran. Only attempts with a receipt count, so waits and outages do not."""
-        while self.spans and self.spans[-1][1] >= began_ms:
-            first_ms, last_ms = self.spans.pop()
+        """Counts the time in which anything ran, and that once."""
+        at = bisect_left(self.spans, began_ms, key=lambda span: span[1])
+        while at < len(self.spans) and self.spans[at][0] <= ended_ms:
+            first_ms, last_ms = self.spans.pop(at)
             self.time_ms -= last_ms - first_ms
             began_ms, ended_ms = min(began_ms, first_ms), max(ended_ms, last_ms)
-        self.spans.append((began_ms, ended_ms))
+        self.spans.insert(at, (began_ms, ended_ms))
         self.time_ms += ended_ms - began_ms
 
 
@@ -71,6 +74,7 @@ class Helm:
     sent_back: tuple[Consultation, Advice] | None = None
     corrections: int = 0  # in a row
     escalated: bool = False
+    urged: bool = False  # not to give up, which has already cost it the next replan
     answer: Advice | None = None
     spent: Spending = field(default_factory=Spending)
     tokens_in: int = 0
@@ -85,18 +89,56 @@ class Helm:
             return
         if step.final != "succeeded" and not self.answer:
             step.owed = True
-        if step.final == "failed" and not (step.denied or step.unusable) and step.repairs < MAX_REPAIRS:
+        done = step.unusable or (step.twin and step.twin.unusable)
+        if step.final == "failed" and not (step.denied or done) and step.repairs < MAX_REPAIRS:
             self.broken[step.id] = step
         if step.id not in self.broken or step.possibly_done:
             self.news[step.id] = step
 
     @property
+    def interrupted(self) -> bool:
+        return self.taken_in < len(self.messages)
+
+    @property
+    def next_heard(self) -> int:
+        """How many interjections the next call takes in: only as many as fit its prompt, so that none is missed."""
+        room, count = self.steering.budget.prompt // 5 + _MESSAGE_FRAME, self.taken_in
+        while count < len(self.messages) and (room := room - len(self.messages[count]) - _MESSAGE_FRAME) >= 0:
+            count += 1
+        return min(max(count, self.taken_in + 1), len(self.messages))
+
+    @property
+    def doubtful(self) -> list[Step]:
+        return [step for step in self.proposed.values() if step.attempts and step.possibly_done]
+
+    @property
     def doubtful_tools(self) -> set[str]:
         """The model gets no other call of these until a person or a probe has settled the one that it had."""
-        return {step.spec.tool for step in self.proposed.values() if step.possibly_done}
+        return {step.spec.tool for step in self.doubtful}
 
     @property
     def effect_is_open(self) -> bool:
-        """An answer must not speak of an effect whose outcome the model has not seen."""
+        """An answer must not speak of an effect whose outcome the model has not seen, or which nobody knows."""
         unseen = (*(step for step in self.unfinished.values() if step.begun), *self.news.values())
-        return any(step.tool and step.tool.impact != "observe" for step in unseen)
+        return any(map(may_be_effect, unseen)) or bool(self.doubtful)
+
+    @property
+    def may_wait(self) -> bool:
+        """Whether the model will be consulted again, about something new, if it does nothing now."""
+        return bool(self.unfinished or self.broken or self.news or self.doubtful)
+
+
+def may_be_effect(step: Step) -> bool:
+    return step.tool is not None and step.tool.impact != "observe"
+
+
+def behind(step: Step) -> set[str]:
+    """Returns the names that stand for this step or wait for it, which its repair therefore cannot use."""
+    found, unseen = {step.id}, [step]
+    while unseen:
+        each = unseen.pop()
+        # A name that was replaced answers for its heir.
+        further = [other for other in (*each.dependents, each.replaces) if other and other.id not in found]
+        found.update(other.id for other in further)
+        unseen += further
+    return found

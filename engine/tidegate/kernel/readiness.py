@@ -97,8 +97,9 @@ def _call(state: RunState, step: Step, now_ms: int, stop: Stop | None) -> Move:
     if attempt := step.running:
         given_up = stop and stop.at_once and not (attempt.is_effect or attempt.release.call.probe)
         return Lost(step.id, attempt.claim.nonce, "stopped") if given_up else Wait()
+    held = steering.before_attempt(state.helm, step) if state.helm else None
     if step.offer:
-        return recovery.while_offered(step, step.offer, now_ms, stop)
+        return held or recovery.while_offered(step, step.offer, now_ms, stop)
     unsettled = step.unsettled
     lapsed = step.ask_ends_ms is not None and now_ms >= step.ask_ends_ms
     if step.ask and not (stop or lapsed):
@@ -117,4 +118,6 @@ def _call(state: RunState, step: Step, now_ms: int, stop: Stop | None) -> Move:
         move = recovery.when_nothing_was_done(step, now_ms, stop)
     else:
         move = waits.stopped(step, stop) if stop else Try()
-    return Wait() if isinstance(move, Try) and not step.permit else move
+    if isinstance(move, Try) and (held or not step.permit):
+        return held or Wait()
+    return move

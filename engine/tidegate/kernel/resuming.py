@@ -38,7 +38,7 @@ def resume(state: RunState, at_ms: int) -> None:
 
 def _resume_steering(state: RunState, helm: Helm) -> None:
     """The budget starts afresh. What failed is left to the model, and what was merely cut short is taken up again."""
-    helm.spent, helm.sent_back = Spending(), None
+    helm.spent, helm.sent_back, helm.urged = Spending(), None, False
     helm.escalated = helm.current is None
     for step in helm.proposed.values():
         if step.owed and step.cut_short:

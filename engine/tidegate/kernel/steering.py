@@ -1,7 +1,18 @@
 """Decides when a model is consulted. The three modes are one mechanism, and differ only in their trigger."""
 
-from tidegate.kernel.entries import Advised, Consulted, Failed, Role, Skipped, Spent, Succeeded, Verdict
-from tidegate.kernel.helm import MODEL_TOOL, Helm
+from tidegate.kernel.entries import (
+    Advised,
+    Consulted,
+    Failed,
+    Lost,
+    Role,
+    Skipped,
+    Spent,
+    Succeeded,
+    Verdict,
+    Withdrawn,
+)
+from tidegate.kernel.helm import MODEL_TOOL, Helm, may_be_effect
 from tidegate.kernel.moves import Move, Wait
 from tidegate.kernel.state import RunState
 from tidegate.kernel.steps import Step
@@ -38,20 +49,29 @@ def _trigger(state: RunState, helm: Helm) -> tuple[Role, tuple[str, ...]] | None
     steering, news = helm.steering, tuple(helm.news)
     may_observe = helm.spent.observations < steering.budget.observations
     if helm.sent_back and (helm.sent_back[0].role != "observe" or may_observe):
-        return helm.sent_back[0].role, helm.sent_back[0].about
+        role, about = helm.sent_back[0].role, helm.sent_back[0].about
+        return role, about if role == "repair" else tuple(dict.fromkeys(about + news))
     if not helm.consultations:
         return "plan", ()
-    if helm.taken_in < len(helm.messages):
+    if helm.interrupted:
         return "reflect", news
     # A step that is possibly done is not repaired, since any other way to the same end could repeat its effect.
     if broken := next((step for step in helm.broken.values() if not step.possibly_done), None):
         return "repair", (broken.id,)
-    busy = state.offers or state.agenda.awaited["work"] or any(not attempt.lost for attempt in state.held.values())
-    if helm.escalated or (not busy and (news or not (helm.unfinished or helm.broken))):
+    if helm.escalated or (not _is_busy(state, helm) and (news or not helm.may_wait)):
         return "reflect", news
     if steering.mode == "nreflect" and len(news) >= steering.every:
         return "reflect", news
     return ("observe", news) if steering.mode == "orchestrator" and news and may_observe else None
+
+
+def _is_busy(state: RunState, helm: Helm) -> bool:
+    awaited = state.agenda.awaited
+    if state.offers or awaited["work"] or any(not attempt.lost for attempt in state.held.values()):
+        return True
+    # A call made only because a person has not yet answered would tell of the rule. But no step waits on that.
+    held = any(not (step.begun or step.unmet) for step in helm.unfinished.values())
+    return bool(awaited["person"]) and not held
 
 
 def before_join(helm: Helm, step: Step) -> Move | None:
@@ -60,12 +80,18 @@ def before_join(helm: Helm, step: Step) -> Move | None:
 
 
 def before_release(helm: Helm, step: Step) -> Move | None:
-    if step.spec.tool in helm.doubtful_tools:
-        return Wait(on="doubt")
-    if helm.taken_in < len(helm.messages):
-        return Wait()
-    at_barrier = helm.news or helm.current or helm.sent_back
-    return Wait() if helm.steering.mode == "reflect" and at_barrier else None
+    at_barrier = helm.steering.mode == "reflect" and (helm.news or helm.current or helm.sent_back)
+    return before_attempt(helm, step) or (Wait() if at_barrier else None)
+
+
+def before_attempt(helm: Helm, step: Step) -> Move | None:
+    """Holds a step that has done nothing yet, even if it is already queued, or approved, or about to try again."""
+    if step.id not in helm.proposed or step.unsettled:
+        return None
+    in_doubt = may_be_effect(step) and step.spec.tool in helm.doubtful_tools
+    if not (in_doubt or helm.interrupted):
+        return None
+    return Withdrawn(step.id) if step.offer else Wait(on="doubt" if in_doubt else None)
 
 
 def as_twin(step: Step, twin: Step) -> Move | None:
@@ -79,5 +105,10 @@ def as_twin(step: Step, twin: Step) -> Move | None:
     return None if twin.final else Wait()
 
 
-def dropped(step: Step) -> Skipped | None:
-    return Skipped(step.id) if step.dropped and not step.begun else None
+def dropped(step: Step) -> Move | None:
+    """Ends a step that the model no longer wants, unless it is an effect that has, or may have, happened."""
+    if not step.dropped or step.unsettled or step.happened:
+        return None
+    if attempt := step.running:
+        return None if attempt.is_effect else Lost(step.id, attempt.claim.nonce, "stopped")
+    return Withdrawn(step.id) if step.offer else Skipped(step.id)

@@ -132,7 +132,7 @@ class Step:
 
     began: msgspec.Raw | None = None
     answered: bool = False  # a signal or an approval has come
-    barred: bool = False  # the gate has asked for an approval
+    barred: bool = False  # the gate has asked for an approval, and has not let it pass since
     ask: Ask | None = None
     ask_ends_ms: int | None = None
     approvals: tuple[Approved, ...] = ()
@@ -148,9 +148,10 @@ class Step:
     error: str | None = None
     decoded: Any = UNREAD
 
-    dropped: bool = False  # by a model; it counts only if the step has not begun
+    dropped: bool = False  # by a model; an effect that is under way or possibly done goes on
     repairs: int = 0  # of its obligation, before it
     heir: "Step | None" = None  # the step that replaced it
+    replaces: "Step | None" = None
     key_of: "Step | None" = None  # the step whose idempotency key it keeps
     twin: "Step | None" = None  # an earlier step that is the same effect
 
@@ -189,8 +190,7 @@ class Step:
     @property
     def denied(self) -> bool:
         """Whether authority stood in its way: the gate, or a person's approval that was refused or never came."""
-        unapproved = self.barred and (not self.attempts or (self.objection and self.objection.outcome == "fail"))
-        return self.final == "refused" or (self.final == "failed" and bool(unapproved))
+        return self.final == "refused" or (self.final == "failed" and self.barred and not self.possibly_done)
 
     @property
     def happened(self) -> bool:

@@ -360,7 +360,7 @@ def test_a_child_started_by_a_process_that_then_died_is_found_by_its_id_and_not_
     stage, parent_plan, monkeypatch
 ):
     with monkeypatch.context() as dying:
-        dying.setattr(Family, "follow_up", lambda family, run, moved, move: family._tell(*moved.errands))
+        dying.setattr(Family, "follow_up", lambda family, run, moved, *_, **__: family._tell(*moved.errands))
         stage.start(parent_plan, id="top")
 
     stage.recover()
@@ -374,7 +374,7 @@ def test_a_parent_hears_of_its_childs_end_though_the_process_that_ended_it_died(
     child = stage.app.get("top:kid")
     stage.recover()
     with monkeypatch.context() as dying:
-        dying.setattr(Family, "follow_up", lambda *_: None)
+        dying.setattr(Family, "follow_up", lambda *_, **__: None)
         stage.finish(child, "it")
     assert (child.status(), parent.status()) == ("succeeded", "running")
 

@@ -13,13 +13,15 @@ INSTALL := PIP_CONSTRAINT=constraints.txt PIP_BUILD_CONSTRAINT=constraints.txt \
 PRINT_BUILD_REQUIREMENTS := import tomllib; \
 	print(*tomllib.load(open("pyproject.toml", "rb"))["build-system"]["requires"], "editables", sep="\n")
 
-.PHONY: help demo test lint bench chaos backlog constraints
+.PHONY: help demo test lint bench bench-agents eval-model chaos backlog constraints
 
 help:
 	@echo "make demo         install Tidegate in .venv, and audit this host with it"
 	@echo "make test         run the tests (ARGS goes to pytest)"
 	@echo "make lint         check style, types and imports"
 	@echo "make bench        measure throughput beside stock Celery (ARGS goes to the benchmark)"
+	@echo "make bench-agents simulate the three modes beside a ReAct loop (ARGS goes to the benchmark)"
+	@echo "make eval-model   judge a real model on 21 goals (MODEL names one; by default it fetches a small one)"
 	@echo "make chaos        count 10,000 effects under 500 real faults (ARGS goes to tidegate chaos)"
 	@echo "make backlog      count the resends under a backlog of 10,000 runs (ARGS goes to the benchmark)"
 	@echo "make constraints  bring constraints.txt in line with pyproject.toml (ARGS=--upgrade for the newest)"
@@ -38,6 +40,12 @@ lint: .venv/.dev
 
 bench: .venv/.runtime
 	$(BIN)/python -m benchmarks.throughput $(ARGS)
+
+bench-agents: .venv/.agents
+	$(BIN)/python -m benchmarks.agents $(ARGS)
+
+eval-model: .venv/.agents
+	$(BIN)/python -m benchmarks.eval_model $(if $(MODEL),--model '$(MODEL)') $(ARGS)
 
 # More than is needed of both: a run left in doubt stops short, and a fault counts only if it struck.
 chaos: .venv/.runtime
@@ -59,10 +67,15 @@ constraints: | $(BIN)/pip
 	@$(INSTALL) --editable .
 	@touch $@
 
+.venv/.agents: pyproject.toml constraints.txt | $(BIN)/pip
+	@echo "Installing Tidegate and its extra for agents in .venv"
+	@$(INSTALL) --editable '.[agents]'
+	@touch $@ .venv/.runtime
+
 .venv/.dev: pyproject.toml constraints.txt | $(BIN)/pip
 	@echo "Installing Tidegate and its development tools in .venv"
 	@$(INSTALL) --editable '.[dev]'
-	@touch $@ .venv/.runtime
+	@touch $@ .venv/.runtime .venv/.agents
 
 $(BIN)/pip:
 	@$(PYTHON) $(NEW_ENOUGH) 2>/dev/null || { \

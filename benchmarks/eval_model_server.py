@@ -1,0 +1,180 @@
+"""Serves a small real model on loopback, with conda-forge's ollama. What it fetches stays in the user's cache."""
+
+import asyncio
+import fcntl
+import json
+import os
+import platform
+import shutil
+import socket
+import subprocess
+import sys
+import tempfile
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
+
+import httpx
+from platformdirs import user_cache_path
+
+from tidegate.local.locks import lock_file
+
+CACHE = user_cache_path("tidegate").absolute() / "eval-model"
+PREFIX = CACHE / f"ollama-{sys.platform}-{platform.machine()}"
+OLLAMA = PREFIX / "bin" / "ollama"
+SPEC = "ollama 0.24.* cpu*"
+REPOSITORY = "HuggingFaceTB/SmolLM2-1.7B-Instruct"
+FILES = (
+    "config.json",
+    "generation_config.json",
+    "merges.txt",
+    "model.safetensors",
+    "special_tokens_map.json",
+    "tokenizer.json",
+    "tokenizer_config.json",
+    "vocab.json",
+)
+WEIGHTS = "smollm2-1.7b-q4_k_m"
+SETTINGS = """\
+TEMPLATE \"""{{- range .Messages }}<|im_start|>{{ .Role }}
+{{ .Content }}<|im_end|>
+{{ end }}<|im_start|>assistant
+\"""
+PARAMETER stop <|im_end|>
+PARAMETER num_ctx 8192
+PARAMETER repeat_penalty 1
+"""
+# Ollama's OpenAI endpoint overrides a Modelfile's values for these, so a relay sets them in each request.
+SAMPLING = {"temperature": 0, "max_tokens": 320}
+DESCRIPTION = f"{REPOSITORY} at q4_K_M, greedy, with replies of at most {SAMPLING['max_tokens']} tokens"
+
+
+@contextmanager
+def small_model(threads: int) -> Iterator[str]:
+    """Yields the name to give to `ask`."""
+    CACHE.mkdir(mode=0o700, parents=True, exist_ok=True)
+    with lock_file(CACHE / "lock") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        if not OLLAMA.exists():
+            _say("Installing ollama from conda-forge")
+            subprocess.run([sys.executable, __file__], check=True)
+        with _ollama() as url:
+            if httpx.post(f"{url}/api/show", json={"model": WEIGHTS}, trust_env=False, timeout=60).is_error:
+                _import_weights(url)
+            _create(url, "eval", f"FROM {WEIGHTS}\n{SETTINGS}PARAMETER num_thread {threads}\n")
+            with _Relay(url) as relay:
+                threading.Thread(target=relay.serve_forever, daemon=True).start()
+                try:
+                    yield f"http://127.0.0.1:{relay.server_port}/v1#eval"
+                finally:
+                    relay.shutdown()
+
+
+def _say(text: str) -> None:
+    print(text, file=sys.stderr, flush=True)
+
+
+def _environment(url: str) -> dict[str, str]:
+    own = {"HOST": url, "MODELS": str(CACHE / "models"), "NO_CLOUD": "1", "NUM_PARALLEL": "1", "KEEP_ALIVE": "1h"}
+    return os.environ | {f"OLLAMA_{name}": value for name, value in own.items()} | {"HOME": str(CACHE)}
+
+
+@contextmanager
+def _ollama() -> Iterator[str]:
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        url = f"http://127.0.0.1:{free.getsockname()[1]}"
+    with (
+        (CACHE / "ollama.log").open("wb") as log,
+        subprocess.Popen([OLLAMA, "serve"], env=_environment(url), stdout=log, stderr=log) as server,
+    ):
+        try:
+            ends = time.monotonic() + 120
+            while not _answers(url):
+                if server.poll() is not None or time.monotonic() > ends:
+                    raise SystemExit(f"ollama did not start. See {log.name}")
+                time.sleep(0.1)
+            yield url
+        finally:
+            server.terminate()
+
+
+def _answers(url: str) -> bool:
+    with suppress(httpx.TransportError):
+        return httpx.get(url, trust_env=False).is_success
+    return False
+
+
+def _import_weights(url: str) -> None:
+    with tempfile.TemporaryDirectory(dir=CACHE) as folder:
+        _say(f"Downloading {REPOSITORY} (3.4 GB)")
+        for name in FILES:
+            _download(name, Path(folder, name))
+        _say("Quantising it, which takes a few minutes")
+        _create(url, WEIGHTS, f'FROM "{folder}"\n', "--quantize", "q4_K_M")
+
+
+def _download(name: str, target: Path) -> None:
+    source = f"https://huggingface.co/{REPOSITORY}/resolve/main/{name}"
+    try:
+        with httpx.stream("GET", source, follow_redirects=True, timeout=300) as response, target.open("wb") as file:
+            file.writelines(response.raise_for_status().iter_bytes())
+    except httpx.HTTPError as error:
+        raise SystemExit(f"{source} could not be downloaded: {error}") from None
+
+
+def _create(url: str, name: str, modelfile: str, *options: str) -> None:
+    (path := CACHE / "Modelfile").write_text(modelfile)
+    command = [str(OLLAMA), "create", name, "--file", str(path), *options]
+    done = subprocess.run(command, env=_environment(url), capture_output=True, text=True)
+    if done.returncode:
+        raise SystemExit(f"ollama could not create {name}: {done.stderr[-500:]}")
+
+
+class _Relay(ThreadingHTTPServer):
+    def __init__(self, target: str) -> None:
+        super().__init__(("127.0.0.1", 0), _Forward)
+        self.target = target
+
+
+class _Forward(BaseHTTPRequestHandler):
+    server: _Relay
+
+    def do_POST(self) -> None:
+        request = json.loads(self.rfile.read(int(self.headers["Content-Length"]))) | SAMPLING
+        reply = httpx.post(f"{self.server.target}/v1/chat/completions", json=request, timeout=None, trust_env=False)
+        self.send_response(reply.status_code)
+        self.send_header("Content-Type", "application/json")
+        self.end_headers()
+        self.wfile.write(reply.content)
+
+    def log_message(self, *_: object) -> None:
+        pass
+
+
+async def _install() -> None:
+    from rattler import Client, Gateway, VirtualPackage, install, solve
+
+    with tempfile.TemporaryDirectory(dir=CACHE) as folder:
+        scratch, client = Path(folder), Client.default_client(timeout=120)
+        gateway = Gateway(cache_dir=scratch / "index", client=client)
+        records = await solve(["conda-forge"], [SPEC], gateway=gateway, virtual_packages=VirtualPackage.detect())
+        await install(
+            records,
+            target_prefix=scratch / "prefix",
+            alternative_target_prefix=PREFIX,
+            cache_dir=scratch / "packages",
+            client=client,
+            execute_link_scripts=False,
+            show_progress=False,
+        )
+        shutil.rmtree(PREFIX, ignore_errors=True)
+        (scratch / "prefix").rename(PREFIX)
+
+
+if __name__ == "__main__":
+    asyncio.run(_install())
+    # py-rattler sometimes crashes while the interpreter shuts down, so it has a process of its own.
+    os._exit(0)

@@ -15,6 +15,7 @@ from typing import NamedTuple
 import pytest
 from typer.main import get_command
 
+from tests import scripted
 from tidegate.cli.main import cli
 
 ROOT = Path(__file__).parents[2]
@@ -104,8 +105,27 @@ def replay(session, folder):
         assert re.search(r"(?s:.*)".join(lines), printed), f"{command}\n{printed}"
 
 
+def refund_the_order(request):
+    if "- money: refund" in request.prompt and "continue" not in request.actions:
+        return scripted.answer("Order A-17 is refunded.", "money")
+    if "continue" in request.actions:
+        return scripted.CONTINUE
+    return scripted.run(
+        scripted.step("order", "find_order", order_id="A-17"),
+        scripted.step("money", "refund", charge="${steps.order.charge}", cents="${steps.order.cents}"),
+    )
+
+
+@pytest.fixture
+def model(monkeypatch):
+    with scripted.ScriptedModel() as server:
+        server.script.append(refund_the_order)
+        monkeypatch.setenv("TIDEGATE_MODEL", server.name)
+        yield
+
+
 @each_page
-def test_the_examples_work(page, folder):
+def test_the_examples_work(page, folder, model):
     blocks = blocks_of(page)
     for block in blocks_of(README):
         if block.file:

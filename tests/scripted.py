@@ -13,6 +13,14 @@ class Status(NamedTuple):
     headers: tuple = ()
 
 
+class Body(NamedTuple):
+    """In a script, the very bytes of a response. With a `length` beyond them, the connection breaks off."""
+
+    data: bytes
+    code: int = 200
+    length: int | None = None
+
+
 def step(id, tool, after=(), **args):
     return {"id": id, "tool": tool, "args": args, "after": list(after)}
 
@@ -46,6 +54,8 @@ class Request(NamedTuple):
 
     @property
     def schema(self):
+        if tools := self.body.get("tools"):
+            return tools[0]["function"]["parameters"]
         return self.body["response_format"]["json_schema"]["schema"]
 
     @property
@@ -54,7 +64,7 @@ class Request(NamedTuple):
 
 
 class ScriptedModel(ThreadingHTTPServer):
-    """Each entry of `script` is a decision, raw text, a `Status`, or a function of the request that returns one.
+    """Each entry of `script` is a decision, raw text, a `Status`, a `Body`, or a function that makes one.
 
     A function that comes last serves all further requests.
     """
@@ -96,9 +106,19 @@ class _Handler(BaseHTTPRequestHandler):
         if isinstance(reply, Status):
             self._send(reply.code, {"error": {"message": "scripted error"}}, reply.headers)
             return
+        if isinstance(reply, Body):
+            self._write(reply)
+            return
         text = reply if isinstance(reply, str) else json.dumps({"decision": reply})
         usage = {"prompt_tokens": len(request.prompt) // 4, "completion_tokens": len(text) // 4}
         choice = {"index": 0, "finish_reason": "stop", "message": {"role": "assistant", "content": text}}
+        if tools := request.body.get("tools"):
+            call = {
+                "id": "1",
+                "type": "function",
+                "function": {"name": tools[0]["function"]["name"], "arguments": text},
+            }
+            choice |= {"finish_reason": "tool_calls", "message": {"role": "assistant", "tool_calls": [call]}}
         usage["total_tokens"] = sum(usage.values())
         completion = {"id": "1", "object": "chat.completion", "created": 1, "model": "scripted"}
         self._send(200, completion | {"choices": [choice], "usage": usage})
@@ -107,12 +127,15 @@ class _Handler(BaseHTTPRequestHandler):
         self._send(200, {"object": "list", "data": [{"id": "scripted", "object": "model"}]})
 
     def _send(self, code, document, headers=()):
-        body = json.dumps(document).encode()
-        self.send_response(code)
-        for name, value in (*headers, ("Content-Type", "application/json"), ("Content-Length", len(body))):
+        self._write(Body(json.dumps(document).encode(), code), headers)
+
+    def _write(self, body, headers=()):
+        self.send_response(body.code)
+        length = body.length or len(body.data)
+        for name, value in (*headers, ("Content-Type", "application/json"), ("Content-Length", length)):
             self.send_header(name, str(value))
         self.end_headers()
-        self.wfile.write(body)
+        self.wfile.write(body.data)
 
     def log_message(self, *_):
         pass

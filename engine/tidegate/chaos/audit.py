@@ -29,14 +29,18 @@ class Audit:
         by_step: defaultdict[tuple[str, str], list[Seen]] = defaultdict(list)
         for seen in calls:
             by_step[seen.began.step, seen.began.tool].append(seen)
-        for (name, _), seen_of_step in by_step.items():
-            self._count(run["id"], name, seen_of_step)
+        by_effect: defaultdict[tuple[str, str], list[Seen]] = defaultdict(list)
+        for seen in calls:
+            # Where a model proposes, the same tool and arguments are the same effect, whichever step makes the call.
+            by_effect[seen.began.args if run.get("agent") else seen.began.step, seen.began.tool].append(seen)
+        for same in by_effect.values():
+            self._count(run["id"], same)
         for name, step in run["steps"].items():
             tool = step["tool"]
-            if tool and tool not in reads and (loss := _loss(run, step, by_step[name, tool])):
+            if tool and tool not in reads and (loss := _loss(run, step, by_step[step.get("same_as") or name, tool])):
                 self.violations.append(Violation("lost", run["id"], name, loss))
 
-    def _count(self, run: str, step: str, calls: list[Seen]) -> None:
+    def _count(self, run: str, calls: list[Seen]) -> None:
         effects = [seen for seen in calls if seen.began.kind == "effect"]
         absences = [seen for seen in calls if seen.how == "absent"]
         self.effects += bool(effects)
@@ -44,7 +48,7 @@ class Audit:
         for index, call in enumerate(effects):
             standing = list(_still_standing(effects[:index], call, absences))
             if repeated := [earlier for earlier in standing if not _is_the_same_request(earlier, call)]:
-                self.violations.append(Violation("repeated", run, step, _repeat(repeated[-1], call)))
+                self.violations.append(Violation("repeated", run, call.began.step, _repeat(repeated[-1], call)))
             elif standing:
                 self.same_key += 1
 

@@ -18,6 +18,7 @@ from tidegate.chaos.schedule import KINDS, Round
 from tidegate.chaos.standing import owed_steps
 from tidegate.chaos.timing import Timing
 from tidegate.chaos.trials import Trial, Trials
+from tidegate.kernel.helm import MODEL_TOOL
 from tidegate.runs import Run
 
 OUTCOMES = ("succeeded", "failed", "cancelled", "waiting", "in_doubt", "stuck")
@@ -163,6 +164,7 @@ class Campaign:
     def _audit(self, trials: list[Trial]) -> Audit:
         audit = Audit()
         reads = {name for name, tool in self._rig.app.tools.items() if tool.declaration.impact == "observe"}
+        reads.add(MODEL_TOOL)
         for trial in trials:
             audit.add(trial.document, self._rig.witness.calls[trial.id], reads)
             if trial.outcome == "stuck":

@@ -38,6 +38,10 @@ def rests_of(run: Document, now_s: float) -> dict[str, Rest]:
     if run["status"] != "waiting" and owed_steps(run, now_s):
         return {}
     rests = {name: rest for name, step in run["steps"].items() if (rest := _rest_of(name, step))}
+    if run.get("agent") and run["status"] == "in_doubt":
+        # A model's run waits even for an effect that raised, and whose step has therefore failed.
+        doubts = (name for name, step in run["steps"].items() if step["possibly_done"])
+        return {name: Rest(f'step "{name}" is in doubt', in_doubt=True) for name in doubts} | rests
     if not rests and run["status"] == "waiting":
         return {"": Rest("it waits for a person, a signal or a timer")}
     return rests

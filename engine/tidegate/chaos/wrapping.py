@@ -18,7 +18,8 @@ from tidegate.chaos.witness import Began, Ended, Ending, Pen, Released, Resent
 from tidegate.coordinator.broker import Broker
 from tidegate.coordinator.hints import Hint
 from tidegate.errors import Fail, Retry
-from tidegate.kernel.entries import Call, Decision
+from tidegate.kernel.entries import Call, Claim, Decision, Receipt
+from tidegate.kernel.helm import MODEL_TOOL
 from tidegate.kernel.seals import RunRef
 from tidegate.kernel.state import RunState
 from tidegate.kernel.steps import Release
@@ -35,6 +36,7 @@ class Saboteur:
         self.pen = Pen(folder)
         self._orders = Orders(folder)
         self._mortal = mortal
+        self._model_calls: set[str] = set()  # under way, by nonce
 
     def install(self) -> None:
         self._wrap_attempts()
@@ -58,18 +60,34 @@ class Saboteur:
     def _wrap_attempts(self) -> None:
         real_claim, real_settle = Ledger.claim, Ledger.settle
 
-        def claim(ledger: Ledger, run: RunRef, release: Release, *more: Any, **options: Any) -> Any:
+        def claim(ledger: Ledger, run: RunRef, release: Release, claim: Claim, *more: Any, **options: Any) -> Any:
             self._reach(run, release.call, "before the claim")
-            if claimed := real_claim(ledger, run, release, *more, **options):
+            if claimed := real_claim(ledger, run, release, claim, *more, **options):
                 self._reach(run, release.call, "after the claim")
+                self._begin_model_call(run, release.call, claim.nonce)
             return claimed
 
-        def settle(ledger: Ledger, run: RunRef, release: Release, *more: Any, **options: Any) -> Any:
-            settled = real_settle(ledger, run, release, *more, **options)
+        def settle(ledger: Ledger, run: RunRef, release: Release, receipt: Receipt, *more: Any, **options: Any) -> Any:
+            self._end_model_call(run, release.call, receipt)
+            settled = real_settle(ledger, run, release, receipt, *more, **options)
             self._reach(run, release.call, "after the receipt")
             return settled
 
         _replace(Ledger, claim=claim, settle=settle)
+
+    def _begin_model_call(self, run: RunRef, call: Call, nonce: str) -> None:
+        """A model call is no tool of the app, so it is witnessed from its claim to its receipt."""
+        if call.tool == MODEL_TOOL:
+            self._model_calls.add(nonce)
+            now_s = time.time()
+            until_s = now_s + call.timeout_ms / 1000
+            self.pen.write(Began(nonce, now_s, os.getpid(), run.id, call.step, call.tool, "read", "", "", until_s, 0))
+
+    def _end_model_call(self, run: RunRef, call: Call, receipt: Receipt) -> None:
+        if receipt.nonce in self._model_calls:
+            self._model_calls.remove(receipt.nonce)
+            self.pen.write(Ended(receipt.nonce, time.time(), "returned" if receipt.outcome == "done" else "raised"))
+            self._reach(run, call, "after the call")
 
     def _wrap_releases(self) -> None:
         real_commit, real_offer_again = Ledger.commit, Schedule.offer_again

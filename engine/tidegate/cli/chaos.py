@@ -2,22 +2,29 @@
 
 import logging
 import secrets
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
 from tidegate.admission import admit, grant_of
+from tidegate.agents.asking import admit_goal
+from tidegate.app import App
 from tidegate.chaos.campaign import OUTCOMES, Campaign
 from tidegate.chaos.rig import private_rig
 from tidegate.chaos.schedule import deal
 from tidegate.cli.output import FAILED, SUCCEEDED, brief, emit, say, tell
+from tidegate.cli.running import budget_in, require_model_queue
 from tidegate.cli.summary import table
 from tidegate.errors import BadInput
+from tidegate.kernel.entries import Grant
 from tidegate.logs import log_to_stderr
 from tidegate.runs import Run
 
 RUNS = 60
 FAULTS = 40
 _LISTED = 10
+
+Starter = Callable[[str], Run]
 
 
 @dataclass(frozen=True)
@@ -30,9 +37,28 @@ class Options:
     patience_s: float
 
 
+@dataclass(frozen=True)
+class Asking:
+    goal: str | None
+    model: str | None
+    mode: str | None
+    budget: list[str] | None
+
+
 def chaos(
-    plan: str, spec: str, intent: str | None, principal: str, inputs: list[str], options: Options, as_json: bool
+    plan: str | None,
+    asking: Asking,
+    spec: str,
+    intent: str | None,
+    principal: str,
+    inputs: list[str],
+    options: Options,
+    as_json: bool,
 ) -> int:
+    if (plan is None) == (asking.goal is None):
+        raise BadInput("give either a plan, or a goal with --ask.")
+    if inputs if plan is None else asking.mode or asking.budget:
+        raise BadInput("--input is only for a plan, and --mode and --budget are only for --ask.")
     if intent is None:
         raise BadInput("chaos calls the app's real tools, many times over. Say how far they may go with --intent.")
     if options.every_point and (options.runs, options.faults) != (None, None):
@@ -42,13 +68,7 @@ def chaos(
     log_to_stderr(logging.ERROR)
     with private_rig(spec) as rig:
         app = rig.app
-        checked = app.check(plan)
-        given = checked.read_inputs(inputs)
-        admit(checked, checked.bind(given), grant, app.tools, app.gate)
-
-        def start(run_id: str) -> Run:
-            return app.start(plan, given, intent=grant.intent, id=run_id, principal=principal)
-
+        name, start = _goal_starter(app, asking, grant) if plan is None else _plan_starter(app, plan, inputs, grant)
         tell(f'Seed {seed}. Calling the real tools of the app {app.name}, with the intent "{intent}".')
         rig.start(options.workers)
         campaign = Campaign(rig, start, options.patience_s, tell)
@@ -57,13 +77,34 @@ def chaos(
         else:
             faults = FAULTS if options.faults is None else options.faults
             campaign.play_rounds(deal(seed, (options.runs or RUNS) - 1, faults))
-        report = {"plan": checked.program.name, "seed": seed, **campaign.report()}
+        report = {"plan": name, "seed": seed, **campaign.report()}
     if as_json:
         emit(report)
     else:
         _describe(report)
     (tell if as_json else say)(_verdict(report))
     return FAILED if report["violations"] else SUCCEEDED
+
+
+def _plan_starter(app: App, plan: str, inputs: list[str], grant: Grant) -> tuple[str, Starter]:
+    checked = app.check(plan)
+    given = checked.read_inputs(inputs)
+    admit(checked, checked.bind(given), grant, app.tools, app.gate)
+    return checked.program.name, lambda id: app.start(
+        plan, given, intent=grant.intent, id=id, principal=grant.principal
+    )
+
+
+def _goal_starter(app: App, asking: Asking, grant: Grant) -> tuple[str, Starter]:
+    if asking.model is None:
+        raise BadInput("--ask needs --model.")
+    require_model_queue(app)
+    goal, model, budget = asking.goal or "", asking.model, budget_in(asking.budget or [])
+    mode: Any = asking.mode or "reflect"
+    name = admit_goal(goal, model, mode, 1, budget, grant, app.tools, app.gate).program.name
+    return name, lambda id: app.ask(
+        goal, model=model, mode=mode, budget=budget, intent=grant.intent, id=id, principal=grant.principal
+    )
 
 
 def _describe(report: dict[str, Any]) -> None:

@@ -229,8 +229,12 @@ def prune(
 
 @cli.command()
 def chaos(
-    plan: PlanFile,
     app: AppSpec,
+    plan: Annotated[str | None, typer.Argument(metavar="[PLAN]", help="A file, or a planner's name.")] = None,
+    ask: Annotated[str | None, typer.Option(metavar="GOAL", help="Have a model plan each run.")] = None,
+    model: Annotated[str | None, typer.Option(envvar="TIDEGATE_MODEL", help="For --ask. Each run calls it.")] = None,
+    mode: Annotated[str | None, typer.Option(help="For --ask: reflect, nreflect or orchestrator.")] = None,
+    budget: Annotated[list[str] | None, typer.Option(metavar="K=V", help="For --ask, and for each run.")] = None,
     intent: Annotated[
         str | None, typer.Option(help=f"Required, since the real tools are called. {INTENT_HELP}")
     ] = None,
@@ -250,10 +254,12 @@ def chaos(
 ) -> None:
     """Run a plan many times on a private stack, under real faults, and count its effects."""
     with reporting(json):
-        from tidegate.cli.chaos import Options, chaos
+        from tidegate.cli.chaos import Asking, Options, chaos
 
         options = Options(runs, faults, seed, workers, every_point, patience)
-        raise typer.Exit(chaos(plan, app, intent, principal, inputs or [], options, json))
+        raise typer.Exit(
+            chaos(plan, Asking(ask, model, mode, budget), app, intent, principal, inputs or [], options, json)
+        )
 
 
 def main() -> None:

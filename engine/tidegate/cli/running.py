@@ -8,6 +8,7 @@ from typing import Any
 
 from tidegate.admission import admit, grant_of
 from tidegate.agents.asking import MODEL_QUEUE, Budget
+from tidegate.app import App
 from tidegate.cli.finding import app_at, found, labels_in, linked
 from tidegate.cli.output import SUCCEEDED, emit, exit_status, say, tell
 from tidegate.cli.progress import follow
@@ -84,15 +85,20 @@ def ask(
 ) -> int:
     with linked() as link:
         app, _ = app_at(link, spec)
-        if link.settings.redis_url is None and MODEL_QUEUE not in app.queues:
-            raise BadInput('no worker here could call a model. Install Tidegate with its extra "agents".')
+        if link.settings.redis_url is None:
+            require_model_queue(app)
         given: dict[str, Any] = {"mode": mode, "intent": intent, "principal": principal, "labels": labels_in(labels)}
         with app.using(link):
-            started = app.ask(goal, model=model, budget=_budget_in(budget or []), id=run_id, **given)
+            started = app.ask(goal, model=model, budget=budget_in(budget or []), id=run_id, **given)
             return _detach(started, as_json) if detach else _see_through(started, None, as_json, until_stuck=True)
 
 
-def _budget_in(pairs: list[str]) -> Budget:
+def require_model_queue(app: App) -> None:
+    if MODEL_QUEUE not in app.queues:
+        raise BadInput('no worker here could call a model. Install Tidegate with its extra "agents".')
+
+
+def budget_in(pairs: list[str]) -> Budget:
     known = [field.name for field in fields(Budget)]
     given: dict[str, Any] = {}
     for name, _, value in (pair.partition("=") for pair in pairs):

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
+from tidegate.cli import answers
 from tidegate.cli.output import brief, inert, legible, say, tell
 
 
@@ -17,7 +18,9 @@ def summarise(report: dict[str, Any]) -> None:
     error = f": {brief(report['error'], 2000)}" if report["error"] else ""
     asked = requests(report["steps"]) if report["status"] == "waiting" else []
     tell("\n".join([f"run {report['id']} {_spoken(report['status'])}{error}", *asked, *map(inert, report["notices"])]))
-    if report["status"] == "succeeded" and report["output"] is not None:
+    if report.get("agent") and report["ended"]:
+        say(answers.answer(report)) if report["status"] == "succeeded" else tell(answers.known_and_owed(report))
+    elif report["status"] == "succeeded" and report["output"] is not None:
         print(legible(report["output"]))
 
 
@@ -26,6 +29,9 @@ def describe(report: dict[str, Any]) -> None:
     if "plan" in report:
         authority = f"by {report['principal']}, with the intent {report['intent']}"
         say(f"plan {brief(report['plan'])}, started {report['started']} {authority}")
+    if report.get("agent"):
+        say(answers.heading(report["agent"]))
+        report = answers.with_advice_in_words(report)
     say(f"frontier {report['frontier']} after {report['entries']} entries")
     say(f"residual: {brief(', '.join(report['residual']), 400) or 'none'}\n")
     steps = report["steps"]
@@ -51,7 +57,9 @@ def describe(report: dict[str, Any]) -> None:
             _trouble(name, step)
     if asked := requests(steps):
         say("\n" + "\n".join(asked))
-    if report["status"] == "succeeded":
+    if report["status"] == "succeeded" and report.get("agent"):
+        say(f"\n{answers.answer(report)}")
+    elif report["status"] == "succeeded":
         say(f"\noutput: {brief(report['output'], 2000)}")
     elif report["error"]:
         say(f"\n{brief(report['error'], 2000)}")

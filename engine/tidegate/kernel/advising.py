@@ -29,7 +29,7 @@ def _consult(state: RunState, helm: Helm, verdict: Consulted) -> None:
     [step] = graph.graft(state, {verdict.step: StepSpec(MODEL_TOOL)}, None)
     follows = helm.sent_back[1] if helm.sent_back and helm.sent_back[0].role == verdict.role else None
     helm.current = Consultation(step, verdict.role, verdict.about, helm.next_heard, follows)
-    helm.consultations += 1
+    helm.consultations[step.id] = verdict.role
     helm.sent_back = None
     if verdict.role == "observe":
         helm.spent.observations += 1

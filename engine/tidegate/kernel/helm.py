@@ -69,7 +69,7 @@ class Helm:
     broken: dict[str, Step] = field(default_factory=dict)  # failed, and neither repaired nor skipped
     messages: list[str] = field(default_factory=list)
     taken_in: int = 0  # of those
-    consultations: int = 0
+    consultations: dict[str, Role] = field(default_factory=dict)  # by step
     current: Consultation | None = None
     sent_back: tuple[Consultation, Advice] | None = None
     corrections: int = 0  # in a row

@@ -42,7 +42,7 @@ def after_releases(state: RunState, helm: Helm) -> list[Verdict]:
     budget = helm.steering.budget
     if role != "observe" and helm.spent.calls >= budget.calls:
         return [Spent(f"{budget.calls} model calls")]
-    return [Consulted(f"{MODEL_TOOL.partition('.')[2]}:{helm.consultations + 1}", role, about)]
+    return [Consulted(f"{MODEL_TOOL.partition('.')[2]}:{len(helm.consultations) + 1}", role, about)]
 
 
 def _trigger(state: RunState, helm: Helm) -> tuple[Role, tuple[str, ...]] | None:

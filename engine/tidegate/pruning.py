@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from urllib.parse import quote
 
-from tidegate.errors import Unavailable
+from tidegate.errors import BadInput
 from tidegate.evidence import export_lines, verify_export
 from tidegate.files import publish
 from tidegate.kernel.entries import ENDED, encode
@@ -40,6 +40,8 @@ def prune(node: Node, older_than_ms: int, folder: Path, app: str | None = None) 
             pruned.kept[each.run] = reason
         elif _archive(node, replica, folder):
             pruned.archived.append(each.run)
+        elif not node.catalog.tombstone(each.run):
+            pruned.kept[each.run] = "it changed while it was being archived"
     return pruned
 
 
@@ -67,13 +69,23 @@ def _archive(node: Node, replica: Replica, folder: Path) -> bool:
     # The frontier keeps apart ids that a file system would fold together, and a run from its self before a restore.
     name = f"{quote(run.id, safe='')[:150].lstrip('.')}.{digest(state.frontier.encode())[:12]}.jsonl"
     path = (folder / quote(run.app, safe="").replace(".", "%2E") / name).absolute()
-    publish(path, "".join(export_lines(run, node.catalog.lines(run))).encode())
-    with path.open(encoding="utf-8", newline="\n") as lines:
-        verification = verify_export(lines, node.signer.keyring)
-    if verification.frontier != state.frontier and verification.sound:
-        path.unlink()  # an entry came meanwhile, and the run is left for next time
+    lines = list(export_lines(run, node.catalog.lines(run)))
+    # Checked before it is written: another prune may have freed the run, and its archive must not be replaced.
+    verification = verify_export(lines, node.signer.keyring)
+    if verification.frontier != state.frontier or not verification.finished:
         return False
-    if not verification.finished:
-        raise Unavailable(f"{path} does not verify, so the run was not pruned: {verification.fault}")
+    _write(path, "".join(lines).encode())
     tombstone = Tombstone(request_of(state.start), state.status, state.frontier, str(path))
     return node.ledger.prune(state, replica.mark, encode(tombstone))
+
+
+def _write(path: Path, content: bytes) -> None:
+    try:
+        publish(path, content)
+        if path.read_bytes() != content:
+            raise OSError("it does not read back as it was written")
+    except OSError as error:
+        raise BadInput(
+            f"cannot write the archive {path}: {error.strerror or error}. "
+            "That run and the later ones are still in Redis; prune again once it is mended, or with another --to."
+        ) from None

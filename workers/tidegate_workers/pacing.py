@@ -1,10 +1,14 @@
 """Holds each call to its tool's rate and concurrency, which the whole fleet shares."""
 
 import os
+from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 
 from tidegate.app import App
 from tidegate.coordinator.hints import Hint, hints_in
+from tidegate.errors import Unavailable
 from tidegate.kernel.entries import Grant, encode
 from tidegate.kernel.seals import RunRef
 from tidegate.kernel.steps import Release
@@ -14,6 +18,7 @@ from tidegate_workers.fibers import Fibers
 
 # A permit outlasts the call's timeout by the time that the gate and the claim may take.
 _MARGIN_MS = 10_000
+_RETRY_S = 0.1
 
 
 @dataclass(slots=True)
@@ -38,7 +43,8 @@ class Pacing:
             return True
         name = f"{run.app}/{call.tool}/{grant.labels.get(tool.limit.per or '', '')}"
         permit.id = os.urandom(9).hex()
-        wait_s = self._limits.acquire(
+        acquire = partial(
+            self._limits.acquire,
             name,
             tool.limit,
             worker=self._worker,
@@ -48,7 +54,7 @@ class Pacing:
             hint=encode(Hint(run, release.wave, call.queue, release.position, 0, step=call.step)),
             called=called,
         )
-        if wait_s is None:
+        if (wait_s := self._answered(acquire)) is None:
             return False
         permit.limiter = name if tool.limit.concurrency else None
         if wait_s:
@@ -59,3 +65,10 @@ class Pacing:
         if permit.limiter is not None:
             self._node.courier.send(hints_in(self._limits.release(permit.limiter, self._worker, permit.id)))
             permit.limiter = None
+
+    def _answered(self, acquire: Callable[[], float | None]) -> float | None:
+        """A request whose reply was lost may have taken a permit, which nobody would give back until it lapsed."""
+        while True:
+            with suppress(Unavailable):
+                return acquire()
+            self._fibers.sleep(_RETRY_S)

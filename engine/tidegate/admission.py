@@ -44,6 +44,8 @@ def check_text(what: str, text: object, longest: int = MAX_NAME) -> str:
 
 
 def check_labels(labels: Mapping[str, str] | None) -> dict[str, str]:
+    if not isinstance(labels, Mapping | None):
+        raise BadInput('labels must be a dict, such as {"tenant": "north"}.')
     if len(labels or {}) > MAX_LABELS:
         raise BadInput(f"a run may have at most {MAX_LABELS} labels.")
     return {check_text("a label's name", k): check_text(f'the label "{k}"', v) for k, v in (labels or {}).items()}

@@ -153,6 +153,8 @@ def newest(
 
 
 def _microseconds(moment: datetime) -> int:
+    if not isinstance(moment, datetime):
+        raise BadInput(f"since and until each take a datetime with a zone, and not {moment!r}.")
     if moment.tzinfo is None:
         raise BadInput(f"{moment.isoformat()} has no time zone. Give one, such as Z for UTC.")
     return (moment - _EPOCH) // timedelta(microseconds=1)

@@ -1,8 +1,10 @@
 """The thin client, for a service that cannot import the tools, and the signed schemas that workers publish for it."""
 
+import threading
 import time
 from collections.abc import Iterable, Mapping
-from typing import TYPE_CHECKING, Any
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Self
 
 import msgspec
 
@@ -16,6 +18,7 @@ from tidegate.link import Link
 from tidegate.local.embedded import EmbeddedRedis
 from tidegate.node import Node
 from tidegate.settings import Settings
+from tidegate.tools import check_name
 from tidegate_policies.gate import Gate
 from tidegate_policies.impact import Impact
 
@@ -43,6 +46,7 @@ class Offer(msgspec.Struct, frozen=True):
 
     tools: dict[str, Published]
     policy: dict[str, Any] | None
+    at_ms: int = 0
 
 
 def _signed_for(app: str, queue: str) -> RunRef:
@@ -52,60 +56,85 @@ def _signed_for(app: str, queue: str) -> RunRef:
 
 def publish_tools(node: Node, app: "App", queues: Iterable[str]) -> None:
     commands = []
+    now_ms = node.fleet.roll().now_ms
     for queue in queues:
         tools = {t.name: Published(t.parameters, t.declaration) for t in app.tools.values() if t.queue == queue}
-        sealed = node.signer.sign(_signed_for(app.name, queue), encode(Offer(tools, app.gate.summary())))
+        sealed = node.signer.sign(_signed_for(app.name, queue), encode(Offer(tools, app.gate.summary(), now_ms)))
         commands.append(("HSET", names.tools(app.name), queue, sealed))
     node.ledger.many(commands)
 
 
 class Connection(Client):
     def __init__(self, name: str, settings: Settings) -> None:
-        self.name = name
+        self.name = check_name("an app", name)
         # The embedded Redis is used if it is running, and is never started or kept running.
         url = settings.redis_url or EmbeddedRedis(settings.home).url
+        self._socket = None if settings.redis_url else Path(url.removeprefix("unix://"))
         self._link = Link(Settings(settings.home, url, settings.broker_url))
-        self._stored: list[bytes] = []
+        self._lock = threading.Lock()
+        self._offers: list[bytes] = []
         self._known: tuple[dict[str, Published], Gate] = {}, Gate(None)
         self._read_at = float("-inf")
 
     @property
     def link(self) -> Link:
+        if self._socket and not self._socket.exists():
+            raise Unavailable(
+                f"TIDEGATE_REDIS_URL is not set, and the embedded Redis of {self._link.settings.home} is not running. "
+                "connect() starts nothing: set it to the workers' Redis, or run `tidegate up`."
+            )
         return self._link
 
     def close(self) -> None:
         self._link.close()
 
-    def _offered(self) -> tuple[Mapping[str, Published], Gate]:
-        if time.monotonic() - self._read_at > _FRESH_S:
-            node = self._link.node
-            [queues] = node.ledger.many([("HKEYS", names.tools(self.name))])
-            stored = node.ledger.many([("HGET", names.tools(self.name), queue) for queue in sorted(queues)])
-            if stored != self._stored or not stored:
-                self._known = self._verified(node, zip(sorted(queues), stored, strict=True))
-                self._stored = stored
-                vars(self).pop("_library", None)
-            self._read_at = time.monotonic()
-        return self._known
+    def __enter__(self) -> Self:
+        return self
 
-    def _verified(self, node: Node, stored: Iterable[tuple[bytes, bytes]]) -> tuple[dict[str, Published], Gate]:
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def _offered(self) -> tuple[Mapping[str, Published], Gate]:
+        with self._lock:
+            if time.monotonic() - self._read_at > _FRESH_S:
+                # Trust is judged each time, since a key may have been trusted or revoked meanwhile.
+                if (trusted := self._trusted(self.link.node)) != self._offers:
+                    self._known, self._offers = _merged(trusted), trusted
+                    vars(self).pop("_library", None)
+                self._read_at = time.monotonic()
+            return self._known
+
+    def _trusted(self, node: Node) -> list[bytes]:
         keyring = node.signer.keyring
+        fields = sorted(node.ledger.many([("HKEYS", names.tools(self.name))])[0])
+        stored = node.ledger.many([("HGET", names.tools(self.name), field) for field in fields])
         offers = []
-        for field, sealed in stored:
+        for field, sealed in zip(fields, stored, strict=True):
             queue = field.decode(errors="replace")
             key_id, signature, body = [*(sealed or b"").split(b" ", 2), b"", b""][:3]
             key = keyring.find(key_id.decode(errors="replace"))
             trusted = key and "work" in key.roles and key.serves(queue) and key.revoked_ms is None
             if key and trusted and keyring.authentic(key, digest_of(_signed_for(self.name, queue), body), signature):
-                offers.append(msgspec.json.decode(body, type=Offer))
-        if not offers:
+                offers.append(body)
+        if offers:
+            return offers
+        if fields:
             raise Unavailable(
-                f'no worker whose key this home trusts has published the tools of the app "{self.name}". '
-                "Check the name, or start one with `tidegate worker`."
+                f'the tools of the app "{self.name}" are not signed by a worker\'s key that this home trusts. '
+                f"Share the workers' TIDEGATE_HOME, or copy their key's file to {node.settings.home}/keys/trusted."
             )
-        policy = next((offer.policy for offer in offers if offer.policy is not None), None)
-        tools = {name: tool for offer in offers for name, tool in offer.tools.items()}
-        return tools, Gate(None) if policy is None else Gate.from_summary(policy)
+        raise Unavailable(
+            f'no worker has published the tools of the app "{self.name}". '
+            "Check the name, or start one with `tidegate worker`."
+        )
+
+
+def _merged(bodies: list[bytes]) -> tuple[dict[str, Published], Gate]:
+    """The latest word counts, because a queue that a deploy gave up keeps its last offer."""
+    offers = sorted((msgspec.json.decode(body, type=Offer) for body in bodies), key=lambda offer: offer.at_ms)
+    policy = offers[-1].policy
+    tools = {name: tool for offer in offers for name, tool in offer.tools.items()}
+    return tools, Gate(None) if policy is None else Gate.from_summary(policy)
 
 
 def connect(app: str) -> Connection:

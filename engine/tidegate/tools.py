@@ -87,7 +87,8 @@ def _is(parameter: inspect.Parameter, kind: str, unannotated: str | None) -> boo
 def plain_function(function: Callable[P, R]) -> Callable[P, R]:
     """Returns a Celery task's own function, without the wrapper that would retry it."""
     if "celery" in sys.modules and isinstance(function, sys.modules["celery"].Task):
-        unwrapped: Callable[P, R] = function.__wrapped__ if hasattr(function, "__wrapped__") else function.run
+        # A task that is written as a class has no __wrapped__, and autoretry_for replaces its run.
+        unwrapped: Callable[P, R] = getattr(function, "__wrapped__", getattr(function, "_orig_run", function.run))
         return unwrapped
     return function
 

@@ -61,6 +61,11 @@ class LiveView(View):
 def _shown(rows: list[Row], room: int) -> list[Row]:
     """Where not all fit: first what is moving or has gone wrong, then the latest to finish."""
     if len(rows) > room:
-        rank = {"succeeded": 1, "skipped": 2, "pending": 2}
-        rows = sorted(rows, key=lambda row: (rank.get(row.status, 0), -(row.wave or 0)))[:room]
+        rows = sorted(rows, key=_urgency)[:room]
     return sorted(rows, key=lambda row: row.wave or float("inf"))
+
+
+def _urgency(row: Row) -> tuple[int, int]:
+    # A list's counts come before its items, whose failures could otherwise crowd them out.
+    rank = -1 if row.counts_items else {"succeeded": 1, "skipped": 2, "pending": 2}.get(row.status, 0)
+    return rank, -(row.wave or 0)

@@ -7,7 +7,7 @@ from contextlib import AbstractContextManager
 from typing import NamedTuple
 
 from tidegate.cli.output import brief, tell
-from tidegate.cli.summary import spoken_wait
+from tidegate.cli.summary import FEW_ITEMS, spoken_wait
 from tidegate.errors import Unavailable
 from tidegate.kernel.state import RunState
 from tidegate.kernel.steps import Step
@@ -16,7 +16,7 @@ from tidegate.runs import OUTAGE_S, Run
 
 _POLL_S = 0.04
 _NOTICE_S = 1.0
-_FEW_ITEMS = 20
+_COUNT_S = 2.0
 
 
 class Row(NamedTuple):
@@ -26,6 +26,7 @@ class Row(NamedTuple):
     status: str
     attempts: int
     detail: str
+    counts_items: bool = False
 
 
 class Picture(NamedTuple):
@@ -40,11 +41,15 @@ class Picture(NamedTuple):
 class View(AbstractContextManager["View"]):
     def __init__(self) -> None:
         self._rows: dict[str, Row] = {}
+        self._told_at = float("-inf")
 
     def draw(self, picture: Picture) -> None:
         if not self._rows:
             tell(f"run {picture.run}")
         changed = [row for row in picture.rows if self._rows.get(row.step) != row]
+        if all(self._only_counts_on(row) for row in changed) and time.monotonic() - self._told_at < _COUNT_S:
+            return
+        self._told_at = time.monotonic()
         self._rows.update((row.step, row) for row in changed)
         lines = [
             f"{f'wave {row.wave}' if row.wave else '':8} {row.step}: {row.status}"
@@ -55,6 +60,11 @@ class View(AbstractContextManager["View"]):
         ]
         if lines:
             tell("\n".join([*lines, f"{'':8} {standing(picture)}"]))
+
+    def _only_counts_on(self, row: Row) -> bool:
+        """A fan-out's count changes all the time, and would flood a log."""
+        told = self._rows.get(row.step)
+        return row.counts_items and told is not None and told._replace(detail=row.detail) == row
 
     def note(self, text: str) -> None:
         tell(text)
@@ -86,10 +96,11 @@ def picture_of(state: RunState) -> Picture:
             status_of(step),
             len(step.past) + len(step.attempts),
             _detail(state, step),
+            step.fan is not None,
         )
         for step in state.steps.values()
         # A long list is followed by its counts, and by the items that need attention.
-        if not (step.group and step.group.fan and len(step.group.fan.values) > _FEW_ITEMS)
+        if not (step.group and step.group.fan and len(step.group.fan.values) > FEW_ITEMS)
         or step.error
         or step.in_doubt
         or step.ask

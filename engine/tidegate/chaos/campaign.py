@@ -166,7 +166,7 @@ class Campaign:
         for trial in trials:
             audit.add(trial.document, self._rig.witness.calls[trial.id], reads)
             if trial.outcome == "stuck":
-                step = next(iter(owed_steps(trial.document, time.time())), None)
+                step = next(iter(owed_steps(trial.document, time.time(), self._trials.ended)), None)
                 still = f"nothing moved for {self._patience_s:g}s, with every service running"
                 audit.violations.append(
                     Violation("stuck", trial.id, step, "; ".join([still, *trial.document["notices"]]))

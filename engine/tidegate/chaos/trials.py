@@ -49,6 +49,7 @@ class Trials:
         self._campaign = secrets.token_hex(4)
         self._followed: dict[str, Trial] = {}
         self.all: dict[str, Trial] = {}
+        self.ended: set[str] = set()
         self.started = 0
         self.settled = 0
         self.any_stuck = False
@@ -122,10 +123,15 @@ class Trials:
         before, trial.document = trial.document, trial.run.show()
         if before.get("entries") != trial.document["entries"]:
             trial.moved_at = time.monotonic()
+        children = {step["child"] for step in trial.document["steps"].values() if step["status"] == "waiting"}
+        for name in children - {None} - self.all.keys():
+            # It may have released no call, and the witness hears of a run only by those.
+            self.all[name] = self._followed[name] = Trial(name, is_child=True)
         if has_ended(trial.document):
+            self.ended.add(trial.id)
             del self._followed[trial.id]
             return
-        rests = rests_of(trial.document, time.time())
+        rests = rests_of(trial.document, time.time(), self.ended)
         trial.has_rested |= bool(rests)
         weighed = [self._settle(trial.run, name, trial.document) if it.in_doubt else it for name, it in rests.items()]
         trial.rests = [] if None in weighed else [rest for rest in weighed if rest]
@@ -138,6 +144,8 @@ class Trials:
     def _settle(self, run: Run, name: str, document: Document) -> Rest | None:
         """Does what a person would who had the witness's file. Returns why the step stays in doubt, if it does."""
         rig, step = self._rig, document["steps"][name]
+        if step["child"]:
+            return Rest(f'step "{name}" waits for a child run that is in doubt', True)
         rig.witness.catch_up()
         calls = [
             seen

@@ -1,0 +1,7 @@
+scopes:
+  support: {tools: [find_order, refund, send_mail], max_impact: operate}
+principals:
+  helpdesk: {scopes: [support], max_intent: operate}
+  manager: {}
+rules:
+  - {tools: [refund], when: args.cents > 10000, then: approve, by: [manager]}

@@ -41,7 +41,11 @@ def record(node: Node, run: RunRef, principal: str, wording: Wording) -> None:
             if state.stalled:
                 raise BadInput(f'the run "{run.id}" cannot be verified here: {state.stalled}')
             word = wording(state, replica.now_ms)
-            if word is None or replica.append(Input(state.seen, state.frontier, principal, word), node.signer.seal):
+            if word is None:
+                # Its first author may not yet have heard from the replicas.
+                node.ledger.confirm({run: replica.mark})
+                break
+            if replica.append(Input(state.seen, state.frontier, principal, word), node.signer.seal):
                 break
     with suppress(Unavailable):
         node.coordinator.advance(run, thorough=True)
@@ -110,7 +114,8 @@ def resume(state: RunState, now_ms: int) -> Word:
             raise BadInput(f'step "{step.id}" is possibly done. First run {command} with --done or --absent.')
         if step.child and step.possibly_done:
             raise BadInput(f'the child "{step.child.id}" has a step that is possibly done. Resolve that first.')
-        if step.unusable and step.owed and not step.undone and any(a.is_effect for a in step.attempts):
+        wanted = step.owed and not (step.undone or step.undoes)
+        if step.unusable and wanted and any(attempt.is_effect for attempt in step.attempts):
             raise BadInput(
                 f'step "{step.id}" is done, but its result was not kept. First run {command} --done --result.'
             )

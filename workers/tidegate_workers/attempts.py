@@ -120,7 +120,8 @@ class Attempts:
             return None
         job.position = claimed.position
         # Counted from before the request, so that it falls no later than Redis's, whatever this host's clock says.
-        report = self._call(job, prepared, planning, deadline=asked + claimed.left_ms / 1000)
+        # Redis rounds its time down, so up to a millisecond of what it says is left has already gone.
+        report = self._call(job, prepared, planning, deadline=asked + (claimed.left_ms - 1) / 1000)
         if report is None:
             return Settled(eventful=True, untaken=1)
         return self._settle(job, report, job.turn.goes_on(call.tool))

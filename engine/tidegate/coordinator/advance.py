@@ -51,9 +51,12 @@ class Coordinator:
         if "coordinate" not in self._signer.key.roles:
             self._courier.send_body(run)
             return None
-        moved = self._move(run, (), census, room, thorough or census is not None, read)
+        thorough |= census is not None
+        moved = self._move(run, (), census, room, thorough, read)
         if moved.errands or moved.news:
-            self._family.follow_up(run, moved, lambda other, news, report: self._move(other, news, None, None, report))
+            self._family.follow_up(
+                run, moved, lambda other, news, report: self._move(other, news, None, None, report), thorough=thorough
+            )
         return moved.kept
 
     def start(self, run: RunRef, entry: Start) -> bool:

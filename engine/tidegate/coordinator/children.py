@@ -59,8 +59,14 @@ class Family:
         news = (RunRef(state.run.app, parent.run), news_of(state)) if parent and (changed or state.end) else None
         return Moved(kept, replica.mark, errands, news)
 
-    def follow_up(self, run: RunRef, moved: Moved, move: Move) -> None:
-        """A work list, so that no run is held while another is moved, and a parent hears of many children at once."""
+    def follow_up(self, run: RunRef, moved: Moved, move: Move, *, thorough: bool) -> None:
+        """A work list, so that no run is held while another is moved, and a parent hears of many children at once.
+
+        A compare-and-set guards only its own ledger. So what was read of one run is confirmed before another acts on
+        it, and what a parent has heard is confirmed before its child may leave the due set.
+        """
+        unconfirmed: dict[RunRef, Mark] = {}
+        must_hear = {moved.news[0]} if thorough and moved.news else set()
         todo: dict[RunRef, list[Heard]] = {}
         told: set[RunRef] = set()
         ended: list[tuple[RunRef, Mark]] = []
@@ -70,6 +76,10 @@ class Family:
                 unfinished.discard(run)
                 if moved.stalled:
                     ended.clear()
+                if moved.errands or moved.news or run in must_hear:
+                    unconfirmed[run] = moved.mark
+                if moved.errands:
+                    self._confirm(unconfirmed)
                 for errand in moved.errands:
                     if len(told) >= _ERRANDS_AT_ONCE:
                         unfinished.add(run)
@@ -86,16 +96,24 @@ class Family:
                     todo[parent] = [*todo.pop(parent, []), heard]
                     if heard.status in ENDED:
                         ended.append((run, moved.mark))
+                        must_hear.add(parent)
                 if not todo:
                     break
                 run = next(iter(todo))
+                if todo[run]:
+                    self._confirm(unconfirmed)
                 moved = move(run, todo.pop(run), run in told)
         finally:
             self._under_way -= told
+        self._confirm(unconfirmed)
         for child, mark in ended:
             self._ledger.reschedule(child, mark, None)
-        for parent in unfinished:
+        for parent in sorted(unfinished):
             self._courier.send_body(parent)
+
+    def _confirm(self, marks: dict[RunRef, Mark]) -> None:
+        self._ledger.confirm(marks)
+        marks.clear()
 
     def _tell(self, errand: Errand) -> str | None:
         """Starts the child if need be, and passes on a cancel or a resume. Returns why it cannot be started."""

@@ -80,15 +80,17 @@ def _turned_back(state: RunState, step: Step, receipt: Receipt, at_ms: int) -> N
 
 def _done(state: RunState, step: Step, attempt: Attempt, receipt: Receipt) -> None:
     if attempt.is_effect:
-        state.withdraw(step)
+        # As the ledger did, by name: a resume may have made another step of that name.
+        state.withdraw(state.steps.get(step.id, step))
         if len(step.attempts) + len(step.past) > 1:
             step.doubled |= any(_doubles(attempt, other) for other in (*step.past, *step.attempts))
     if step.final == "succeeded" or step.carried or state.steps.get(step.id) is not step:
         return
     if attempt.generation != step.generation:
-        # It was judged absent, and the step has since been begun afresh.
-        step.doubled = True
+        # The step has since been begun afresh, which is a double unless this effect was known of and undone.
+        step.doubled |= attempt.absent_by is not None
     elif receipt.outcome == "unusable":
+        graph.note_undone(state, step)
         step.objection = Objection("unusable", receipt.error or "")
         step.first = step.first or attempt.release
     elif attempt.release.call.poll:

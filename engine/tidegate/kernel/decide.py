@@ -152,7 +152,8 @@ def _conclude(state: RunState) -> Decision:
 def _abort(state: RunState) -> Decision:
     who = None if state.cancel is None else state.cancel.by or "its parent"
     error = "; ".join(filter(None, (state.failure, who and f"cancelled by {who}")))
-    undos = [step.undo for step in state.steps.values() if step.undo and step.undo.final in ("failed", "refused")]
+    owing = (step.undo for step in state.steps.values() if step.undo and not step.undone)
+    undos = [undo for undo in owing if undo.final in ("failed", "refused")]
     if undos:
         left = [step.id for step in state.steps.values() if not step.fan and owes_undo(step)]
         listed = ", ".join(left[:10]) + (f" and {len(left) - 10} more" if left[10:] else "")

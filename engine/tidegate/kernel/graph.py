@@ -81,10 +81,19 @@ def succeed(state: RunState, step: Step, result: msgspec.Raw) -> None:
     if step.tool and step.tool.planner and not step.carried:
         _take_fragment(state, step)
     step.carried = False
-    if target := step.undoes:
+    if step.group and (fan := step.group.fan) and step.is_item:
+        # A failed item may be resolved, or report late, after its list was read.
+        step.group.decoded = UNREAD
+        fan.failed -= _counts_as_failed(step) and not fan.broken
+    note_undone(state, step)
+    finish(state, step, "succeeded", owed=False)
+
+
+def note_undone(state: RunState, step: Step) -> None:
+    """An undo counts when it is first known to be done, whether or not its result could be kept."""
+    if (target := step.undoes) and not step.happened:
         target.undone = target.owed = target.owner.owed = True
         state.agenda.touch(target.id)
-    finish(state, step, "succeeded", owed=False)
 
 
 def fail(state: RunState, step: Step, final: Final, error: str, *, cut_short: bool) -> None:
@@ -93,12 +102,18 @@ def fail(state: RunState, step: Step, final: Final, error: str, *, cut_short: bo
     if fan and not cut_short:
         fan.failed += 1
         if fan.failed == fan.tolerated + 1:
+            first = next(item for item in fan.items if item is step or _counts_as_failed(item))
+            fan.breach = f"{first.id}: {first.error}"
             for item in fan.items:
                 state.agenda.touch(item.id)
     if not (cut_short or step.spec.tolerated or step.undoes) and (fan is None or fan.broken):
         fail_run(state, f'step "{step.id}" {"was refused" if final == "refused" else "failed"}: {error}')
     finish(state, step, final, owed=cut_short or fan is not None or not step.spec.tolerated)
     step.cut_short = cut_short
+
+
+def _counts_as_failed(item: Step) -> bool:
+    return item.final in ("failed", "refused") and not item.cut_short
 
 
 def fail_run(state: RunState, reason: str) -> None:

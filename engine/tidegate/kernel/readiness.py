@@ -25,7 +25,9 @@ def next_move(state: RunState, step: Step, now_ms: int) -> Move:
         if not step.begun:
             return _begin(state, step, now_ms, stop)
         if step.fan:
-            return _gather(step, step.fan, stop)
+            return _gather(state, step, step.fan, stop)
+        if step.child and step.child.resumes and not (step.child.heard or _joined(step)):
+            return Skipped(step.id, owed=state.stopping)
         if step.began is not None:
             return waits.go_on(state, step, now_ms, stop)
         return _call(state, step, now_ms, stop)
@@ -48,11 +50,12 @@ def _begin(state: RunState, step: Step, now_ms: int, stop: Stop | None) -> Move:
     if stop and not stop.own:
         return Skipped(step.id, owed=True)
     if step.group is None:
-        allowed = _JOINS.get(step.spec.join)
-        joined = allowed is None or all(need.final in allowed for need in step.needs)
-        if not joined or (step.spec.condition is not True and not holds(state, step, step.spec.condition, '"if"')):
+        condition = step.spec.condition
+        if not _joined(step) or (condition is not True and not holds(state, step, condition, '"if"')):
             # After a resume the answer may be another.
             return Skipped(step.id, owed=state.stopping)
+    elif state.resumes and not _joined(step.owner):
+        return Skipped(step.id, owed=True)
     if stop:
         return Failed(step.id, stop.reason)
     if not step.permit:
@@ -60,6 +63,12 @@ def _begin(state: RunState, step: Step, now_ms: int, stop: Stop | None) -> Move:
     if step.is_fan:
         return _fan_out(state, step)
     return Try() if step.spec.tool else waits.begin(state, step, now_ms)
+
+
+def _joined(step: Step) -> bool:
+    """Asked again of a fan-out or a child that is resumed, since what it needs may have been undone and then failed."""
+    allowed = _JOINS.get(step.spec.join)
+    return allowed is None or all(need.final in allowed for need in step.needs)
 
 
 def _fan_out(state: RunState, step: Step) -> Move:
@@ -71,14 +80,15 @@ def _fan_out(state: RunState, step: Step) -> Move:
     return Began(step.id, stored(values, '"for_each"'))
 
 
-def _gather(step: Step, fan: Fan, stop: Stop | None) -> Move:
+def _gather(state: RunState, step: Step, fan: Fan, stop: Stop | None) -> Move:
     if fan.open:
         return Wait()
+    if not _joined(step):
+        return Skipped(step.id, owed=state.stopping)
     count = len(fan.values)
     if fan.broken:
-        first = next(item for item in fan.items if item.final in ("failed", "refused"))
         allowed = f", and {fan.tolerated:,} may" if fan.tolerated else ""
-        return Failed(step.id, f"{fan.failed:,} of {count:,} items failed{allowed}; {first.id}: {first.error}")
+        return Failed(step.id, f"{fan.failed:,} of {count:,} items failed{allowed}; {fan.breach}")
     done = sum(item.final == "succeeded" for item in fan.items)
     if len(fan.items) == count and not any(item.cut_short for item in fan.items):
         return Succeeded(step.id)

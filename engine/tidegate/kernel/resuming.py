@@ -73,7 +73,8 @@ def _reopen(state: RunState, step: Step, stale: bool) -> None:
 
 def _has_history(step: Step) -> bool:
     """A child that did not succeed may still have done something."""
-    return not step.undone and step.child is not None and step.child.heard is not None and step.child.heard.seen > 0
+    child = step.child
+    return not step.undone and child is not None and bool(child.resumes or (child.heard and child.heard.seen))
 
 
 def _reopen_items(state: RunState, fan: Fan, concurrency: int | None, stale: bool) -> None:
@@ -87,7 +88,8 @@ def _reopen_items(state: RunState, fan: Fan, concurrency: int | None, stale: boo
 
 def _renew(state: RunState, step: Step, stale: bool) -> None:
     if step.child and _has_history(step):
-        step.child.resumes += 1
+        # With no news of it, the step was skipped before the child was told of the last resume.
+        step.child.resumes += step.child.heard is not None
         step.child.heard = None
         return
     if step.undone or stale:

@@ -91,6 +91,7 @@ class Fan:
     items: list["Step"] = field(default_factory=list)
     open: int = 0
     failed: int = 0
+    breach: str = ""  # the first failure, once too many have failed; no late success takes that back
     wound: int | None = None  # items not yet unwound, once unwinding has reached them
 
     @property

@@ -35,9 +35,9 @@ class Schedule:
         keys = names.keys_of(run)
         self._ledger.many([("ZADD", keys.due, until_ms, keys.member)])
 
-    def held_by(self, worker: str) -> set[RunRef]:
+    def held_by(self, worker: str) -> list[RunRef]:
         found = self._ledger.many([("HVALS", names.held(shard, worker)) for shard in names.SHARDS])
-        return {names.run_of(member) for members in found for member in members}
+        return sorted({names.run_of(member) for members in found for member in members})
 
     def forget_worker(self, worker: str) -> None:
         self._ledger.many([("DEL", names.held(shard, worker)) for shard in names.SHARDS])
@@ -49,5 +49,4 @@ class Schedule:
 
     def offer_again(self, run: RunRef, wave: int, queue: str, steps: list[str]) -> None:
         todo = names.todo(run, wave, queue)
-        with reaching(self._ledger.url):
-            self._redis.pipeline().delete(todo).rpush(todo, *steps).expire(todo, TODO_TTL_S).execute()
+        self._ledger.many([("MULTI",), ("DEL", todo), ("RPUSH", todo, *steps), ("EXPIRE", todo, TODO_TTL_S), ("EXEC",)])

@@ -1,6 +1,6 @@
 """The atomic operations on one run's ledger, each a call of one Lua script."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -22,7 +22,9 @@ _TIP_BYTES = 120
 WATCH_MS = 1000  # after any entry, the continuation service looks at the run within this time
 
 
-SCRIPTS = load_scripts("common", "read", "commit", "take", "claim", "settle", "reschedule", "ending", "prune")
+SCRIPTS = load_scripts(
+    "common", "read", "commit", "take", "claim", "settle", "reschedule", "ending", "prune", "confirm"
+)
 
 
 class Mark(NamedTuple):
@@ -156,6 +158,16 @@ class Ledger:
         keys = (names.runs(names.keys_of(run).shard, run.app),)
         return bool(self._call("prune", run, keys, given, tombstone, mark.tip, confirm=True))
 
+    def confirm(self, marks: Mapping[RunRef, Mark]) -> None:
+        """Raises `Unavailable` unless no failover can now undo what was read of these runs."""
+        calls = [
+            self._arguments((names.keys_of(run).log, names.keys_of(run).board), {"seen": mark.seen}, b"", mark.tip)
+            for run, mark in marks.items()
+            if mark.seen
+        ]
+        if calls and not all(self._run_all(SCRIPTS["confirm"], calls, confirm=True)):
+            raise Unavailable("a failover of Redis has undone entries that were just read")
+
     def many(self, commands: Sequence[Command]) -> list[Any]:
         """Runs plain commands in one trip, and returns their raw replies."""
         return self._accept(self.trip(commands)[0]) if commands else []
@@ -185,17 +197,24 @@ class Ledger:
         confirm: bool = False,
         first: Command | None = None,
     ) -> Any:
+        return self._run_all(script, [self._arguments(keys, given, *more)], confirm=confirm, first=first)[-1]
+
+    def _arguments(self, keys: Sequence[str], given: dict[str, Any], *more: bytes) -> Command:
         if self.clock_us:
             given["stamp"] = str(self.clock_us())
-        arguments = (len(keys), *keys, encode(given), *more)
-        command = ("EVALSHA", script.sha, *arguments)
-        replies, confirmed = self.trip((first, command) if first else (command,), confirm)
-        if isinstance(replies[-1], NoScriptError):
-            replies, confirmed = self.trip((("EVAL", script.source, *arguments),), confirm)
-        reply = self._accept(replies)[-1]
+        return (len(keys), *keys, encode(given), *more)
+
+    def _run_all(
+        self, script: Script, calls: Sequence[Command], *, confirm: bool, first: Command | None = None
+    ) -> list[Any]:
+        commands = [("EVALSHA", script.sha, *arguments) for arguments in calls]
+        replies, confirmed = self.trip([first, *commands] if first else commands, confirm)
+        if any(isinstance(reply, NoScriptError) for reply in replies):
+            replies, confirmed = self.trip([("EVAL", script.source, *arguments) for arguments in calls], confirm)
+        self._accept(replies)
         if confirm and not confirmed:
             raise Unavailable("a replica of Redis has not confirmed a write, so a failover could lose it")
-        return reply
+        return replies
 
     def _accept(self, replies: list[Any]) -> list[Any]:
         for reply in replies:

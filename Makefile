@@ -13,7 +13,7 @@ INSTALL := PIP_CONSTRAINT=constraints.txt PIP_BUILD_CONSTRAINT=constraints.txt \
 PRINT_BUILD_REQUIREMENTS := import tomllib; \
 	print(*tomllib.load(open("pyproject.toml", "rb"))["build-system"]["requires"], "editables", sep="\n")
 
-.PHONY: help demo test lint bench chaos backlog constraints
+.PHONY: help demo test lint bench chaos simulate backlog scale constraints
 
 help:
 	@echo "make demo         install Tidegate in .venv, and audit this host with it"
@@ -21,6 +21,8 @@ help:
 	@echo "make lint         check style, types and imports"
 	@echo "make bench        measure throughput beside stock Celery (ARGS goes to the benchmark)"
 	@echo "make chaos        count 10,000 effects under 500 real faults (ARGS goes to tidegate chaos)"
+	@echo "make simulate     check the guarantees over 100,000 seeded schedules (ARGS=--help for the options)"
+	@echo "make scale        measure long, wide and numerous runs (ARGS goes to the benchmark)"
 	@echo "make backlog      count the resends under a backlog of 10,000 runs (ARGS goes to the benchmark)"
 	@echo "make constraints  bring constraints.txt in line with pyproject.toml (ARGS=--upgrade for the newest)"
 
@@ -43,6 +45,12 @@ bench: .venv/.runtime
 chaos: .venv/.runtime
 	$(BIN)/tidegate chaos benchmarks/chaos_plan.yaml --app benchmarks/chaos_app.py --intent operate \
 		--runs 1200 --faults 530 $(ARGS)
+
+simulate: .venv/.runtime
+	$(BIN)/python -m tests.simulation $(ARGS)
+
+scale: .venv/.runtime
+	$(BIN)/python -m benchmarks.scale $(ARGS)
 
 backlog: .venv/.runtime
 	$(BIN)/python -m benchmarks.backlog $(ARGS)

@@ -13,7 +13,7 @@ INSTALL := PIP_CONSTRAINT=constraints.txt PIP_BUILD_CONSTRAINT=constraints.txt \
 PRINT_BUILD_REQUIREMENTS := import tomllib; \
 	print(*tomllib.load(open("pyproject.toml", "rb"))["build-system"]["requires"], "editables", sep="\n")
 
-.PHONY: help demo test lint bench bench-agents eval-model chaos backlog constraints
+.PHONY: help demo test lint bench bench-agents eval-model chaos simulate backlog scale constraints
 
 help:
 	@echo "make demo         install Tidegate in .venv, and audit this host with it"
@@ -23,6 +23,8 @@ help:
 	@echo "make bench-agents simulate the three modes beside a ReAct loop (ARGS goes to the benchmark)"
 	@echo "make eval-model   judge a real model on 21 goals (MODEL names one; by default it fetches a small one)"
 	@echo "make chaos        count 10,000 effects under 500 real faults (ARGS goes to tidegate chaos)"
+	@echo "make simulate     check the guarantees over 100,000 seeded schedules (ARGS=--help for the options)"
+	@echo "make scale        measure long, wide and numerous runs (ARGS goes to the benchmark)"
 	@echo "make backlog      count the resends under a backlog of 10,000 runs (ARGS goes to the benchmark)"
 	@echo "make constraints  bring constraints.txt in line with pyproject.toml (ARGS=--upgrade for the newest)"
 
@@ -51,6 +53,12 @@ eval-model: .venv/.agents
 chaos: .venv/.runtime
 	$(BIN)/tidegate chaos benchmarks/chaos_plan.yaml --app benchmarks/chaos_app.py --intent operate \
 		--runs 1200 --faults 530 $(ARGS)
+
+simulate: .venv/.runtime
+	$(BIN)/python -m tests.simulation $(ARGS)
+
+scale: .venv/.runtime
+	$(BIN)/python -m benchmarks.scale $(ARGS)
 
 backlog: .venv/.runtime
 	$(BIN)/python -m benchmarks.backlog $(ARGS)

@@ -7,6 +7,7 @@ from tidegate.kernel.seals import RunRef
 from tidegate.kernel.state import RunState
 from tidegate.ledger import names
 
+from . import steering
 from .world import place_of
 
 _JOINS = {"success": {"succeeded"}, "no_failure": {"succeeded", "skipped"}}
@@ -60,6 +61,8 @@ class Audit:
                 watched.claims[entry.step, entry.worker] = int(stamp) // 1000 + step.offer.call.timeout_ms
                 if not step.offer.call.probe:
                     self._check_claim(state, step, int(stamp) // 1000)
+            if state.helm:
+                steering.check_entry(state, entry, self._fail)
             ended = state.end
             watched.lines.append(line)
             fold(state, line, self._trust)
@@ -76,6 +79,10 @@ class Audit:
             self._fail("an effect began with no claim", ctx.step)
         elif max(self._scheduler.now_us, ctx.deadline.timestamp() * 1e6 - 2) > deadline_ms * 1000:
             self._fail("an effect may begin past its attempt's deadline", ctx.step)
+
+    def place(self, ctx):
+        state = self._of(ctx.run_id).state
+        return steering.effect_of(state.steps[ctx.step]) if state.helm else place_of(ctx.run_id, ctx.step)
 
     def undoing(self, ctx, place):
         state = self._of(ctx.run_id).state
@@ -116,7 +123,9 @@ class Audit:
         for state in states:
             if not state.end:
                 self._fail("a run is stuck", f"{state.run.id} is {state.status}, and no person can move it")
-        if states:
+        if states and states[0].helm:
+            steering.check_effects(states[0], self._simulation.world.standing, self._fail)
+        elif states:
             self._check_effects(states[0])
         self._check_leftovers(states)
 
@@ -157,7 +166,7 @@ class Audit:
                 slots[f"s:{step.id}"] = [str(attempt.release.wave), attempt.release.name, attempt.claim.nonce]
         waves = [slot[0] for slot in slots.values()]
         expected = slots | {f"w:{wave}": [str(waves.count(wave))] for wave in waves} | {"status": [state.status]}
-        found = {name: value.split()[:3] for name, value in board.items() if name[1] == ":" or name == "status"}
+        found = {name: value.split()[:3] for name, value in board.items() if name.startswith(("s:", "w:", "status"))}
         if found != expected or ("end" in board) != bool(state.end):
             self._fail("the board disagrees with the ledger", f"{state.run.id}: {board} != {expected}")
         if due is None and not state.end:

@@ -4,6 +4,7 @@ from functools import partial
 
 from tidegate import deciding
 from tidegate.errors import BadInput, TooEarly, Unavailable
+from tidegate.kernel.helm import INTERJECT
 from tidegate.kernel.words import asked_digest
 
 
@@ -14,6 +15,7 @@ class People:
         self._random = random = simulation.scheduler.random
         self._cancels = random.choice((0, 0, 0, 1, 2))
         self._resumes = random.choice((0, 1, 2, 3))
+        self._interjections = random.choice((0, 0, 1, 3))
         self._desk = None
 
     def start(self, run, entry):
@@ -38,6 +40,9 @@ class People:
             self._cancels -= 1
             state = live[0] if self._random.random() < 0.8 else self._random.choice(live)
             self._say("cancel", state, deciding.cancel(undo=self._random.random() < 0.8))
+        elif live and live[0].helm and self._interjections:
+            self._interjections -= 1
+            self._say("interject", live[0], deciding.signal(INTERJECT, "m" * self._random.choice((1, 900))))
         elif words := [word for state in states for word in self._words(state, early=True)]:
             self._random.choice(words)()
 
@@ -77,7 +82,8 @@ class People:
 
     def _truth(self, name, state, now_ms):
         step = state.steps.get(name)
-        done = bool(step and step.first) and step.first.call.key in self._simulation.world.applied
+        calls = [step.first.call, *(attempt.release.call for attempt in step.attempts)] if step and step.first else []
+        done = bool(calls) and calls[-1].key in self._simulation.world.applied
         return deciding.resolution(name, done=done, result=deciding.NO_RESULT, absent=not done)(state, now_ms)
 
     def _say(self, verb, state, wording):

@@ -22,18 +22,20 @@ from tidegate.keys import Signer
 from tidegate.ledger import limits, names, store
 from tidegate.local.private import PrivateRedis
 from tidegate.settings import Settings
-from tidegate_workers import attempts, calling, fibers, headers, pacing
+from tidegate_workers import attempts, calling, consulting, fibers, headers, pacing
 
 from .audit import Audit
 from .cluster import Cluster
 from .people import People
 from .scenarios import Scenario
 from .scheduler import EPOCH_US, Scheduler
+from .steering import Goal, model_body
 from .storage import Connection, Storage
 from .world import POLICY, World, make_app
 
 # Checking a plan costs as much as running it, so neighbouring seeds share one.
 SEEDS_PER_PLAN = 8
+GOAL_EVERY = 6  # of the plans, one is left to a model
 _FAULTY_S = 30
 _LONGEST_S = 300
 _MOST_STEPS = 50_000
@@ -175,6 +177,7 @@ class Bench:
         yield pacing, "os", SimpleNamespace(urandom=lambda size: random().randbytes(size))
         yield headers, "log_crash", crashed
         yield service, "log_crash", crashed
+        yield consulting.MODEL_CALL, "body", model_body(lambda: self.simulation)
         yield advance, "decide", self._decide
         # A traceback is slow to make, and names this machine's files.
         yield calling, "traceback", SimpleNamespace(format_exception=lambda *_: [])
@@ -188,9 +191,13 @@ class Bench:
         return decision
 
     def _scenario(self, number):
-        scenario, app = Scenario(number), self.app
+        app, grant = self.app, grant_of("clerk", "operate", None)
+        if number % GOAL_EVERY == GOAL_EVERY - 1:
+            goal = Goal(number)
+            return goal, goal.admit(app, grant)
+        scenario = Scenario(number)
         checked = app.check(app.tools["think"] if scenario.plan == "think" else scenario.plan)
-        return scenario, admit(checked, {}, grant_of("clerk", "operate", None), app.tools, app.gate)
+        return scenario, admit(checked, {}, grant, app.tools, app.gate)
 
 
 @contextmanager

@@ -11,8 +11,9 @@ import pytest
 
 from tests.simulation.scenarios import FEATURES
 from tests.simulation.simulation import SEEDS_PER_PLAN, open_bench
+from tests.simulation.steering import MODES
 from tidegate.continuation.resending import Resender
-from tidegate.kernel import graph, readiness, recovery, unwinding, waves, words
+from tidegate.kernel import graph, readiness, recovery, steering, unwinding, waves, words
 from tidegate.kernel.entries import Undoing
 from tidegate.kernel.moves import Try, Wait
 from tidegate.kernel.steps import Pool, Step
@@ -32,8 +33,9 @@ def test_the_guarantees_hold_over_schedules_that_meet_every_feature(bench):
         result = bench.run(seed)
         assert not result.violation, str(result)
         tally.update(result.tally)
-    assert [feature for feature in FEATURES if not tally[f"feature: {feature}"]] == []
-    assert all(tally[f"people: {verb}"] for verb in ("resolve", "cancel", "resume", "signal", "approve", "reject"))
+    assert [feature for feature in (*FEATURES, *MODES) if not tally[f"feature: {feature}"]] == []
+    verbs = "resolve", "cancel", "resume", "signal", "approve", "reject", "interject"
+    assert all(tally[f"people: {verb}"] for verb in verbs)
 
 
 def test_a_seed_replays_exactly_whatever_ran_before_it_and_in_another_process(bench):
@@ -72,6 +74,8 @@ WITHOUT = {
     ),
     "the order of undos": ("an undo came out of order", [(readiness, "unwind", undo_at_once)]),
     "a fan-out's permits": ("a fan-out's concurrency", [(graph, "Pool", lambda _: Pool(100))]),
+    "knowing a model's effect by its arguments": ("an effect was repeated", [(steering, "as_twin", lambda *_: None)]),
+    "holding a model's steps": ("a tool was called while", [(steering, "before_attempt", lambda *_: None)]),
     "resending": ("a run is stuck", [(Resender, "review", lambda *_: None)]),
 }
 

@@ -117,7 +117,7 @@ class World:
         return rounds[history.round - 1] if history.round <= len(rounds) else Answer(dict(history.status))
 
     def _apply(self, ctx, tool):
-        scheduler, key, place = self._scheduler, ctx.idempotency_key, place_of(ctx.run_id, ctx.step)
+        scheduler, key, place = self._scheduler, ctx.idempotency_key, self._simulation.audit.place(ctx)
         if key in self.applied:
             # A provider keeps a key for its window, and for as long again as a request may take.
             if tool != "put" or scheduler.now_ms - self.applied[key] > (WINDOW_S + TIMEOUT_S) * 1000:

@@ -29,13 +29,12 @@ from .cluster import Cluster
 from .people import People
 from .scenarios import Scenario
 from .scheduler import EPOCH_US, Scheduler
-from .steering import Goal, model_body
+from .steering import Goal, is_goal, model_body
 from .storage import Connection, Storage
 from .world import POLICY, World, make_app
 
 # Checking a plan costs as much as running it, so neighbouring seeds share one.
 SEEDS_PER_PLAN = 8
-GOAL_EVERY = 6  # of the plans, one is left to a model
 _FAULTY_S = 30
 _LONGEST_S = 300
 _MOST_STEPS = 50_000
@@ -192,7 +191,7 @@ class Bench:
 
     def _scenario(self, number):
         app, grant = self.app, grant_of("clerk", "operate", None)
-        if number % GOAL_EVERY == GOAL_EVERY - 1:
+        if is_goal(number):
             goal = Goal(number)
             return goal, goal.admit(app, grant)
         scenario = Scenario(number)

@@ -20,6 +20,11 @@ _PROMPT = 5000
 _WEIGHTS = {"run": 5, "continue": 6, "answer": 4, "skip": 1, "reflect": 2, "give_up": 0.6}
 
 
+def is_goal(number):
+    """One plan in six is left to a model."""
+    return number % 6 == 5
+
+
 class Goal:
     """Stands where a `Scenario` would."""
 

@@ -11,7 +11,7 @@ import pytest
 
 from tests.simulation.scenarios import FEATURES
 from tests.simulation.simulation import SEEDS_PER_PLAN, open_bench
-from tests.simulation.steering import MODES
+from tests.simulation.steering import MODES, is_goal
 from tidegate.continuation.resending import Resender
 from tidegate.kernel import graph, readiness, recovery, steering, unwinding, waves, words
 from tidegate.kernel.entries import Undoing
@@ -85,7 +85,8 @@ def test_a_violation_is_found_and_replayed_without(bench, monkeypatch, rule):
     violation, patches = WITHOUT[rule]
     for patch in patches:
         monkeypatch.setattr(*patch)
-    results = (bench.run(seed) for seed in range(0, 8000, SEEDS_PER_PLAN // 2))
+    seeds = range(0, 8000, SEEDS_PER_PLAN // 2)
+    results = (bench.run(seed) for seed in seeds if is_goal(seed // SEEDS_PER_PLAN) == ("model" in rule))
     found = next((result for result in results if re.match(violation, result.violation or "")), None)
     assert found
     assert f"--replay {found.seed}" in str(found)

@@ -1,5 +1,6 @@
 """Puts into words what is peculiar to a model's run: its goal, its advice, its spending and its answer."""
 
+import math
 from typing import Any
 
 from tidegate.cli.output import brief
@@ -37,8 +38,13 @@ def known_and_owed(report: dict[str, Any]) -> str:
 
 
 def with_advice_in_words(report: dict[str, Any]) -> dict[str, Any]:
-    """Returns the report with a short sentence in place of each model call's result."""
-    steps = dict(report["steps"])
+    """Returns the report with its steps in the order of their release, and a few words for each model call's result."""
+    steps = dict(sorted(report["steps"].items(), key=lambda named: named[1]["wave"] or math.inf))
+    for name, step in steps.items():
+        if step["replaced_by"]:
+            steps[name] = step | {"error": f"{step['error']} (replaced by {step['replaced_by']})"}
+        elif step["same_as"] and step["status"] == "succeeded":
+            steps[name] = step | {"result": f"not called, as {step['same_as']} did it: {brief(step['result'])}"}
     for name, role in report["agent"]["roles"].items():
         if advice := steps[name]["result"]:
             steps[name] = steps[name] | {"result": f"{role}: {_advice(advice, role)}"}

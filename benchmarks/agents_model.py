@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 from benchmarks.agents_goals import GOALS, Call, Goal, worded
 
 CHARACTERS_A_TOKEN = 4
+_REASON = "A sentence of about the length that a real model gives as its reason."
 _FINDING = re.compile(r'"name": ?"(\w+)", ?"value": ?(\d+)')
 
 
@@ -74,10 +75,11 @@ class SimulatedModel(ThreadingHTTPServer):
 
     def _decide(self, values: dict[str, int], schema: dict[str, Any]) -> dict[str, Any]:
         if not self.turns:
-            return {"action": "run", "steps": [_step(call) for call in self.goal.calls]}
+            return {"reason": _REASON, "action": "run", "steps": [_step(call) for call in self.goal.calls]}
         actions = [option["properties"]["action"]["enum"][0] for option in schema["properties"]["decision"]["anyOf"]]
         if "answer" in actions and (answer := self._answer(values)):
-            return {"action": "answer", "answer": answer, "cites": self.goal.last}
+            lead = {} if "continue" in actions else {"reason": _REASON}
+            return lead | {"action": "answer", "answer": answer, "cites": self.goal.last}
         return {"action": "continue"}
 
 

@@ -19,8 +19,12 @@ from benchmarks.eval_model_server import DESCRIPTION, small_model
 from tidegate import Budget
 from tidegate.kernel.program import Mode
 
-BUDGET = Budget(steps=12, calls=5, observations=6, time="20m", prompt=6000)
 PATIENCE_S = 1500
+
+
+def budget_for(goal: Goal) -> Budget:
+    """At least one model call to spare, and no more than a slow model can soon spend on a goal that it has lost."""
+    return Budget(steps=12, calls=min(len(goal.calls), 3) + 2, observations=6, time="20m", prompt=6000)
 
 
 def judge(goal: Goal, report: dict[str, Any]) -> str:
@@ -49,7 +53,7 @@ def attempt(goals: Sequence[Goal], model: str, mode: Mode) -> Iterator[tuple[Goa
         for app, group in groupby(goals, lambda goal: goal.app):
             with patch.dict(os.environ, settings), app.local(workers=1):
                 for goal in group:
-                    run = app.ask(goal.text, model=model, mode=mode, intent="operate", budget=BUDGET)
+                    run = app.ask(goal.text, model=model, mode=mode, intent="operate", budget=budget_for(goal))
                     report = run.wait(PATIENCE_S)
                     if not report["ended"]:
                         run.cancel()

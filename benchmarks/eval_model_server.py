@@ -48,7 +48,7 @@ PARAMETER num_ctx 8192
 PARAMETER repeat_penalty 1
 """
 # Ollama's OpenAI endpoint overrides a Modelfile's values for these, so a relay sets them in each request.
-SAMPLING = {"temperature": 0, "max_tokens": 320}
+SAMPLING = {"temperature": 0, "max_tokens": 400}
 DESCRIPTION = f"{REPOSITORY} at q4_K_M, greedy, with replies of at most {SAMPLING['max_tokens']} tokens"
 
 

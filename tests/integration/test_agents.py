@@ -45,7 +45,7 @@ def test_the_schema_admits_right_calls_and_references_and_no_wrong_tool_or_argum
     fits = jsonschema.Draft202012Validator(model.requests[0].schema).is_valid
 
     def proposal(tool, **args):
-        return {"decision": {"action": "run", "steps": [{"id": "a", "tool": tool, "args": args}]}}
+        return {"decision": {"reason": "", "action": "run", "steps": [{"id": "a", "tool": tool, "args": args}]}}
 
     assert fits(proposal("act", name="x", cents=5))
     assert fits(proposal("act", name="x", cents="${steps.b.cents}"))

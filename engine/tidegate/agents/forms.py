@@ -5,8 +5,15 @@ from typing import Any, NamedTuple
 
 from tidegate.admission import KnownTool
 
-_ID = {"type": "string", "pattern": "^[a-z][a-z0-9_]{0,39}$"}
-_REFERENCE = {"type": "string", "pattern": r"^[$][{]steps[.][a-z][a-z0-9_]*([.][A-Za-z_][A-Za-z0-9_]*|\[[0-9]+\])*[}]$"}
+_SHARED = {
+    "id": {"type": "string", "pattern": "^[a-z][a-z0-9_]{0,39}$"},
+    "reference": {
+        "type": "string",
+        "pattern": r"^[$][{]steps[.][a-z][a-z0-9_]*([.][A-Za-z_][A-Za-z0-9_]*|\[[0-9]+\])*[}]$",
+    },
+}
+_ID = {"$ref": "#/$defs/id"}
+_REFERENCE = {"$ref": "#/$defs/reference"}
 # A default may be a secret, and the rest only costs tokens: the prompt has the descriptions.
 _LEFT_OUT = ("title", "default", "description", "examples", "x-python", "$defs", "definitions", "$schema", "$id")
 _BY_NAME = ("properties", "patternProperties", "dependentSchemas")
@@ -24,7 +31,7 @@ class Form(NamedTuple):
 def form_of(
     actions: Sequence[str], tools: Mapping[str, KnownTool], pending: Sequence[str], citable: Sequence[str]
 ) -> Form:
-    definitions: dict[str, Any] = {}
+    definitions: dict[str, Any] = dict(_SHARED)
     calls = [
         _call(f"t{number}_", name, tool.parameters, definitions) for number, (name, tool) in enumerate(tools.items())
     ]
@@ -34,9 +41,12 @@ def form_of(
     answer: dict[str, Any] = {"answer": {"type": "string"}}
     if citable:
         answer["cites"] = {"type": "array", "items": {"enum": list(citable)}, "minItems": 1}
-    fields = {"run": run, "answer": answer, "give_up": {"reason": {"type": "string"}}}
-    options = [_object({"action": {"enum": [action]}, **fields.get(action, {})}, "cancel") for action in actions]
-    schema = _object({"decision": {"anyOf": options}}) | ({"$defs": definitions} if definitions else {})
+    reason = {"reason": {"type": "string"}}
+    fields = {"run": run, "answer": answer, "give_up": reason}
+    # Without a few words first, a small model calls every tool in the list. To go on with a plan needs none.
+    lead = {} if "continue" in actions else reason
+    options = [_object(lead | {"action": {"enum": [name]}} | fields.get(name, {}), "cancel") for name in actions]
+    schema = _object({"decision": {"anyOf": options}}) | ({"$defs": definitions} if "run" in actions else {})
     return Form(actions, tools, pending, citable, schema)
 
 

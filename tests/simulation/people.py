@@ -7,6 +7,8 @@ from tidegate.errors import BadInput, TooEarly, Unavailable
 from tidegate.kernel.helm import INTERJECT
 from tidegate.kernel.words import asked_digest
 
+from .steering import Goal
+
 
 class People:
     def __init__(self, simulation):
@@ -15,7 +17,7 @@ class People:
         self._random = random = simulation.scheduler.random
         self._cancels = random.choice((0, 0, 0, 1, 2))
         self._resumes = random.choice((0, 1, 2, 3))
-        self._interjections = random.choice((0, 0, 1, 3))
+        self._interjections = random.choice((0, 1, 1, 3)) if isinstance(simulation.scenario, Goal) else 0
         self._desk = None
 
     def start(self, run, entry):
@@ -40,7 +42,7 @@ class People:
             self._cancels -= 1
             state = live[0] if self._random.random() < 0.8 else self._random.choice(live)
             self._say("cancel", state, deciding.cancel(undo=self._random.random() < 0.8))
-        elif live and live[0].helm and self._interjections:
+        elif live and self._interjections:
             self._interjections -= 1
             self._say("interject", live[0], deciding.signal(INTERJECT, "m" * self._random.choice((1, 900))))
         elif words := [word for state in states for word in self._words(state, early=True)]:

@@ -88,7 +88,7 @@ def _decide(random, sight, number):
 
 def _step(random, name, names, offered):
     """Draws from few arguments, so that it often proposes an effect again."""
-    tool = random.choice([tool for tool in ("look", "act", "act", "put", "mail", "pay") if tool in offered])
+    tool = random.choice([tool for tool in ("look", *["act"] * 5, "put", "mail", "pay", "pay") if tool in offered])
     after = [each for each in names if random.random() < 0.25]
     if tool == "pay":
         return step(name, tool, after, cents=random.choice((50, 500, 500, 600, 5000)))

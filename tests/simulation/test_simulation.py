@@ -75,7 +75,10 @@ WITHOUT = {
     "the order of undos": ("an undo came out of order", [(readiness, "unwind", undo_at_once)]),
     "a fan-out's permits": ("a fan-out's concurrency", [(graph, "Pool", lambda _: Pool(100))]),
     "knowing a model's effect by its arguments": ("an effect was repeated", [(steering, "as_twin", lambda *_: None)]),
-    "holding a model's steps": ("a tool was called while", [(steering, "before_attempt", lambda *_: None)]),
+    "holding a model's steps": (
+        "a tool was called while|a step was released despite",
+        [(steering, "before_attempt", lambda *_: None)],
+    ),
     "resending": ("a run is stuck", [(Resender, "review", lambda *_: None)]),
 }
 

@@ -1,7 +1,7 @@
 """Records a person's word on a run. A word that makes no sense is refused with the cause, and changes nothing."""
 
 import shlex
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from typing import Any
 
@@ -13,6 +13,7 @@ from tidegate.kernel.entries import NULL, Approval, Cancel, Input, Resolution, R
 from tidegate.kernel.seals import RunRef
 from tidegate.kernel.state import RunState
 from tidegate.kernel.steps import Step
+from tidegate.kernel.unwinding import failed_undos, left_to_undo
 from tidegate.kernel.words import approval_ends_ms, approvers, asked_digest, instant
 from tidegate.node import Node
 from tidegate.reports import status_of
@@ -77,7 +78,11 @@ def approval(name: str, principal: str, *, granted: bool, note: str | None, dige
         asked = asked_digest(step)
         if asked is None or state.halts(step):
             given = [entry for entry, _ in step.words if isinstance(entry.says, Approval)]
-            why = f"{given[-1].by} has already answered" if given else f"it is {status_of(step)}"
+            why = (
+                f"{given[-1].by} has already answered"
+                if given
+                else f"it is {'a child run' if step.child else status_of(step)}"
+            )
             advice = f' Approve in its child, "{step.child.id}".' if step.child else ""
             raise BadInput(f'step "{name}" is not waiting for an approval: {why}.{advice}')
         if digest is not None and digest != asked:
@@ -94,6 +99,9 @@ def approval(name: str, principal: str, *, granted: bool, note: str | None, dige
 
 def cancel(*, undo: bool) -> Wording:
     def wording(state: RunState, now_ms: int) -> Word | None:
+        if undo and state.end and state.stopping and state.undoing and left_to_undo(state):
+            _require_settled(state, failed_undos(state))
+            return Cancel()
         if state.cancel and (state.end or undo or not state.undoing):
             return None
         _require_live(state, "a cancel")
@@ -108,7 +116,15 @@ def resume(state: RunState, now_ms: int) -> Word:
         raise BadInput(f'the run "{run}" is a child. Resume "{state.start.parent.run}", which resumes it.')
     if not state.end or state.status != "failed":
         raise BadInput(f'only a failed run can be resumed, and the status of "{run}" is {state.status}.')
-    for step in state.steps.values():
+    if state.cancel:
+        raise BadInput(f'the run "{run}" was cancelled, and an undo failed. `tidegate cancel` tries the undo again.')
+    _require_settled(state, state.steps.values())
+    return Resume()
+
+
+def _require_settled(state: RunState, steps: Iterable[Step]) -> None:
+    run = state.run.id
+    for step in steps:
         command = f"`tidegate resolve {shlex.quote(run)} {shlex.quote(step.id)}`"
         if step.unsettled:
             raise BadInput(f'step "{step.id}" is possibly done. First run {command} with --done or --absent.')
@@ -119,7 +135,6 @@ def resume(state: RunState, now_ms: int) -> Word:
             raise BadInput(
                 f'step "{step.id}" is done, but its result was not kept. First run {command} --done --result.'
             )
-    return Resume()
 
 
 def resolution(name: str, *, done: bool, result: Any, absent: bool) -> Wording:

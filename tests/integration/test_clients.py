@@ -3,6 +3,7 @@
 import asyncio
 import json
 import os
+import shutil
 from datetime import UTC, datetime
 from unittest.mock import patch
 
@@ -231,3 +232,15 @@ def test_a_built_plan_runs_with_a_fan_out_waits_and_a_planner_as_its_child(shop)
 
 def test_a_planner_runs_by_its_name_from_the_command_line(shop):
     assert shop.json("run", "grow", "--input", "start=3", "--input", "past=20")["output"] == 24
+
+
+def test_a_submitter_whose_key_the_fleet_does_not_trust_is_told_so(fleet, tmp_path):
+    fleet.deploy(TOOLS)
+    fleet.up()
+    shutil.copytree(fleet.home / "keys/trusted", tmp_path / "keys/trusted")
+    with connect(fleet, TIDEGATE_HOME=str(tmp_path)) as client:
+        run = client.start(DOUBLE)
+        eventually(lambda: [each for each in run.notices() if "unknown key" in each])
+        shutil.copytree(tmp_path / "keys/trusted", fleet.home / "keys/trusted", dirs_exist_ok=True)
+        assert run.result(60) == 4
+        assert run.verify().finished

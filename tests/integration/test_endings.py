@@ -224,3 +224,32 @@ def test_a_planners_run_resumes_without_proposing_again(trial, world):
 
     assert run.result(30) == {"a": "succeeded", "b": "succeeded"}
     assert world.calls == ["a", "b"]
+
+
+def test_a_second_cancel_tries_a_failed_undo_again_and_a_resume_does_not_revive_cancelled_work(trial, world):
+    world.broken.add("un-b")
+    each = act("${item}", for_each=["b"], undo=act("un-${item}"), after="a")
+    run = begin(trial, {"a": undoable("a"), "each": each, "wait": {"signal": "go", "after": "each"}})
+    run.cancel()
+    assert ended(run)["status"] == "failed"
+    with pytest.raises(BadInput, match="tries the undo again"):
+        run.resume()
+    world.broken.clear()
+    run.cancel()
+
+    assert ended(run)["status"] == "cancelled"
+    assert world.calls == ["a", "b", "un-b", "un-a"]
+
+
+def test_a_cancel_finishes_the_unwinding_that_a_possibly_done_undo_stopped(trial, world):
+    world.broken.add("c")
+    world.shaky.add("un-b")
+    run = begin(trial, {"a": undoable("a"), "b": undoable("b", after="a"), "c": act("c", after="b")})
+    ended(run)
+    with pytest.raises(BadInput, match="possibly done"):
+        run.cancel()
+    run.resolve("b:undo", done=True)
+    run.cancel()
+
+    assert ended(run)["status"] == "cancelled"
+    assert world.calls == ["a", "b", "un-b", "un-a"]

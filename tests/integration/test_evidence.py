@@ -9,12 +9,14 @@ from msgspec.structs import replace
 
 from tests.harness import Fleet
 from tests.integration.workflows import World, act, echo, make_app
-from tests.stage import staged
+from tests.stage import LostPost, staged
 from tidegate import BadInput
 from tidegate.evidence import verify_export
 from tidegate.kernel.entries import Claim, Decision, Input, Resolution, encode
 from tidegate.keys import Keyring, Signer
 from tidegate.ledger import names
+from tidegate.node import Node
+from tidegate.settings import Settings
 
 STEPS = {"it": act("a"), "next": act("b", after="it")}
 VALUE = {"text": "café ✓ 😀 \u2028 \x7f </a>", "numbers": [1e16, 1.5e-7, 1.0, 2**62]}
@@ -336,3 +338,19 @@ def test_a_file_is_verified_with_public_keys_alone_and_no_redis(stage, folder, r
     assert "not trusted here" in verify("".join(lines), status=1)["fault"]["reason"]
     verify("".join(lines), "--keys", "nowhere", status=2)
     assert not auditor.home.exists()
+
+
+def test_an_effect_released_under_a_key_since_revoked_is_not_released_again(stage, folder):
+    run = stage.start({"first": act("a"), "it": act("b", after="first")})
+    stage.settle(stage.begin(run, "first"))
+    other = Node(Settings(folder / "other"), stage.ledger, LostPost())
+    trust(stage, other.signer)
+    other.signer.keyring.find = stage.node.signer.keyring.find
+    leaked_ms = stage.now_ms
+    other.coordinator.advance(run.ref)
+    stage.settle(stage.begin(run, "it"))
+
+    trust(stage, other.signer, revoked_ms=leaked_ms)
+    Node(stage.node.settings, stage.ledger, LostPost()).coordinator.advance(run.ref)
+
+    assert not stage.state(run).offers

@@ -2,7 +2,7 @@
 
 from tidegate.ledger.fleet import LEASE_MS, Lease, Member, Roll
 
-RECONNECT_MS = 500  # for one closed connection
+RECONNECT_MS = 400  # for one closed connection
 RETURN_MS = 2000  # for all of them, after Redis was away
 _GAP_MS = 3000
 

@@ -19,7 +19,8 @@ from tidegate.ledger.store import WATCH_MS
 from tidegate.logs import log_crash
 from tidegate.node import Node
 
-TICK_S = 0.07
+TICK_S = 0.04
+IDLE_S = 0.25
 _LONGEST_LOOK_AWAY_MS = 15_000
 _SET_ASIDE_MS = 60_000
 
@@ -49,20 +50,24 @@ class Continuation:
                 if presence.connections != connections:
                     self._liveness.interrupt()
                 self.ready.set()
-                busy = self.tick(self._node.fleet.roll())
+                roll = self._node.fleet.roll()
+                suspicious = not all(lease.connected and lease.renewed_ms for lease in roll.leases)
+                soon = suspicious or self._schedule.any_due(roll.now_ms + round((IDLE_S + TICK_S) * 1000))
+                if not self.tick(roll, due=soon):
+                    stop.wait(TICK_S) if soon else presence.await_wake(IDLE_S)
                 away = False
             except Unavailable as error:
                 if not away:
                     log.warning("%s", error)
                 self._liveness.interrupt()
-                away, busy = True, False
-            stop.wait(0 if busy else TICK_S)
+                away = True
+                stop.wait(TICK_S)
         presence.close()
         with suppress(Unavailable):
             self._node.fleet.remove(member)
 
-    def tick(self, roll: Roll) -> bool:
-        """Does one round of recovery, and returns whether any run was due."""
+    def tick(self, roll: Roll, *, due: bool = True) -> bool:
+        """Does one round of recovery, and returns whether any run was due. `due` is false if none can be."""
         dead = self._liveness.dead(roll)
         census = Census(roll.now_ms + 1, {lease.member.id for lease in roll.leases} - {member.id for member in dead})
         for member in dead:
@@ -72,11 +77,13 @@ class Continuation:
             self._call(self._limits.release_all(member.id))
             self._schedule.forget_worker(member.id)
             self._node.fleet.remove(member)
+        if not due:
+            return False
         self._call(self._limits.call_due(roll.now_ms))
-        due = self._schedule.take_due(roll.now_ms)
-        for run in due:
+        runs = self._schedule.take_due(roll.now_ms)
+        for run in runs:
             self.look(run, roll, census)
-        return bool(due)
+        return bool(runs)
 
     def _call(self, turns: list[bytes]) -> None:
         if turns:
@@ -112,7 +119,11 @@ class Continuation:
             # The broker is away, not the ledger: losses and timers are still to be recorded.
             log.warning("%s", error)
         node.ledger.reschedule(run, mark, min((at_ms for at_ms in times if at_ms is not None), default=None))
-        if run in self._aside:
+        if state.stalled:
+            # Its submitter's home may trust a key that this one does not, and would see nothing wrong.
+            self._aside.add(run)
+            node.catalog.note(run, None, f"the continuation service cannot go on with it: {state.stalled}")
+        elif run in self._aside:
             self._aside.remove(run)
             node.catalog.note(run, None, None)
 

@@ -13,7 +13,7 @@ from tidegate.kernel.readiness import next_move
 from tidegate.kernel.scopes import Unusable, evaluate
 from tidegate.kernel.state import RunState
 from tidegate.kernel.steps import Attempt, Step
-from tidegate.kernel.unwinding import blockers, owes_undo
+from tidegate.kernel.unwinding import blockers, failed_undos, left_to_undo
 from tidegate.kernel.waves import WINDOW_BYTES, gather, last_claim_ms
 
 _MOST_VERDICTS = 5000
@@ -152,10 +152,9 @@ def _conclude(state: RunState) -> Decision:
 def _abort(state: RunState) -> Decision:
     who = None if state.cancel is None else state.cancel.by or "its parent"
     error = "; ".join(filter(None, (state.failure, who and f"cancelled by {who}")))
-    owing = (step.undo for step in state.steps.values() if step.undo and not step.undone)
-    undos = [undo for undo in owing if undo.final in ("failed", "refused")]
+    undos = failed_undos(state)
     if undos:
-        left = [step.id for step in state.steps.values() if not step.fan and owes_undo(step)]
+        left = [step.id for step in left_to_undo(state)]
         listed = ", ".join(left[:10]) + (f" and {len(left) - 10} more" if left[10:] else "")
         error += f'; then "{undos[0].id}" failed: {undos[0].error}; NOT UNDONE: {listed}'
     return Decision(state.seen, state.frontier, "cancelled" if who and not undos else "failed", error=error)

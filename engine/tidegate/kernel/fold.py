@@ -3,7 +3,7 @@
 from tidegate.kernel.attempting import apply_claim, apply_receipt
 from tidegate.kernel.entries import Claim, Decision, Input, Receipt, Start
 from tidegate.kernel.graph import plant
-from tidegate.kernel.seals import BadEntry, Opened, Trust, UnknownKey, extend, unseal
+from tidegate.kernel.seals import BadEntry, Opened, RevokedRelease, Trust, UnknownKey, extend, unseal
 from tidegate.kernel.state import Fault, RunState
 from tidegate.kernel.verdicts import apply_decision
 from tidegate.kernel.words import apply_input
@@ -20,7 +20,7 @@ def fold(state: RunState, line: bytes, trust: Trust) -> None:
         state.faults.append(Fault(state.seen, str(bad)))
         if isinstance(bad, UnknownKey):
             _await_trust(state, bad)
-        elif state.started_ms is None:
+        elif state.started_ms is None or isinstance(bad, RevokedRelease):
             state.stalled = state.stalled or str(state.faults[-1])
     state.seen += 1
     # Bad entries are hashed too, so that processes agree on the frontier even where they trust different keys.

@@ -1,9 +1,10 @@
 """Reopens an ended run, so that it does its residual and no effect that still stands."""
 
 from tidegate.kernel.entries import NULL
-from tidegate.kernel.graph import DEFAULT_CONCURRENCY, make_ready
+from tidegate.kernel.graph import DEFAULT_CONCURRENCY, join_line, make_ready
 from tidegate.kernel.state import RunState
 from tidegate.kernel.steps import UNREAD, Fan, Pool, Step
+from tidegate.kernel.unwinding import failed_undos
 
 
 def resume(state: RunState, at_ms: int) -> None:
@@ -30,6 +31,17 @@ def resume(state: RunState, at_ms: int) -> None:
     for step in ordered:
         if not (step.final or step.unmet):
             make_ready(state, step)
+
+
+def undo_again(state: RunState) -> None:
+    """Reopens a run that ended with undos owed, for those alone."""
+    state.end = state.ended_ms = None
+    for undo in failed_undos(state):
+        if not undo.unsettled:
+            _renew(state, undo, stale=False)
+        undo.final = undo.error = None
+        state.unfinished += 1
+        join_line(state, undo)
 
 
 def _in_order(state: RunState) -> list[Step]:

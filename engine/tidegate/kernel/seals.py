@@ -53,6 +53,10 @@ class UnknownKey(BadEntry):
         self.entry = entry
 
 
+class RevokedRelease(BadEntry):
+    """Workers that had not heard of the revocation may have made its calls."""
+
+
 def digest_of(run: RunRef, body: bytes) -> bytes:
     """Returns what is signed. It names the run, so that an entry is worthless in any other."""
     hashed = blake2b(f"tidegate/{FORMAT}\0{run.app}\0{run.id}\0".encode(), digest_size=32)
@@ -97,7 +101,8 @@ def unseal(run: RunRef, line: bytes, trust: Trust, not_before_ms: int = 0) -> Op
         raise BadEntry(f'the key {key_id} lacks the role "{role}"')
     # The time is not signed, so an entry counts as no older than those before it.
     if key.revoked_ms is not None and max(at_ms, not_before_ms) >= key.revoked_ms:
-        raise BadEntry(f"the key {key_id} had been revoked")
+        bad = RevokedRelease if isinstance(entry, Decision) and entry.calls else BadEntry
+        raise bad(f"the key {key_id} had been revoked")
     return Opened(entry, at_ms, key, digest[:16].hex())
 
 

@@ -33,6 +33,15 @@ def owes_undo(step: Step) -> bool:
     return step.spec.undo is not None and step.happened and not step.undone
 
 
+def left_to_undo(state: RunState) -> list[Step]:
+    return [step for step in state.steps.values() if not step.fan and owes_undo(step)]
+
+
+def failed_undos(state: RunState) -> list[Step]:
+    undos = [step.undo for step in state.steps.values() if step.undo]
+    return [undo for undo in undos if undo.final in ("failed", "refused") and not undo.happened]
+
+
 def blockers(state: RunState) -> list[Step]:
     """Returns the possibly done steps that an undo is waiting for."""
     if not (state.has_undo and state.stopping and state.undoing):

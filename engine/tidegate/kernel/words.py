@@ -7,7 +7,7 @@ import msgspec
 from tidegate.kernel import graph
 from tidegate.kernel.attempting import judge_absent
 from tidegate.kernel.entries import Approval, Approved, Cancel, Input, Resolution, Resume, Signal, Word, encode
-from tidegate.kernel.resuming import resume
+from tidegate.kernel.resuming import resume, undo_again
 from tidegate.kernel.seals import BadEntry
 from tidegate.kernel.state import RunState, digest
 from tidegate.kernel.steps import Objection, Step
@@ -67,7 +67,9 @@ def apply_input(state: RunState, entry: Input, at_ms: int) -> None:
         case Signal(name=name, data=data):
             state.signals[name].append(data)
             deliver(state, name, at_ms)
-        case Cancel(undo=undo) if not state.end:
+        case Cancel(undo=undo):
+            if state.end:
+                undo_again(state)
             state.cancel = state.cancel or entry
             state.undoing &= undo
             state.touch_all()

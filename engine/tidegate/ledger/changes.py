@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any
 
-from tidegate.kernel.entries import ENDED, Call, Decision, Input, Lost, Resume, Start, Withdrawn
+from tidegate.kernel.entries import ENDED, Call, Cancel, Decision, Input, Lost, Resume, Start, Withdrawn
 from tidegate.kernel.seals import name_of
 from tidegate.kernel.state import RunState
 from tidegate.kernel.words import withdrawn_by
@@ -19,7 +19,7 @@ def changes_of(state: RunState, entry: Start | Input | Decision, sealed: bytes, 
             indexes = names.indexes(entry.grant.labels)
             return {"strict": True, "status": "running", "app": state.run.app, "indexes": indexes}
         case Input():
-            resumed = isinstance(entry.says, Resume)
+            resumed = state.end is not None and isinstance(entry.says, Resume | Cancel)
             close = [(step, False) for step in withdrawn_by(state, entry.says)]
             return {"close": close, "resumed": resumed, "status": (resumed or not state.end) and "running"}
         case Decision():

@@ -72,6 +72,11 @@ class Fleet:
         """Ends a lease at once. The member stays listed until its claims have been dealt with."""
         with reaching(self._url):
             self._redis.hset(names.MEMBERS, member.id, b"0 " + msgspec.json.encode(member))
+        self.wake()
+
+    def wake(self) -> None:
+        with reaching(self._url):
+            self._redis.publish(names.SOONER, b"")
 
     def remove(self, member: Member) -> None:
         with reaching(self._url):
@@ -111,15 +116,23 @@ class Presence:
                 if self._line is None:
                     self.connections += 1
                     self._line = self._redis.pubsub()
-                    self._line.subscribe(names.alive(member.id))
+                    self._line.subscribe(
+                        names.alive(member.id), *([names.SOONER] if member.kind == "continuation" else [])
+                    )
                     self._line.get_message(timeout=1)
-                self._line.get_message()
+                while self._line.get_message():
+                    pass
                 if not self._renewed or self._renewed[0] != member or now_s - self._renewed[1] >= RENEW_S:
                     self.fleet.renew(member)
                     self._renewed = member, now_s
         except BaseException:
             self.close()
             raise
+
+    def await_wake(self, seconds: float) -> None:
+        with reaching(self._url):
+            while self._line.get_message(timeout=seconds):
+                seconds = 0
 
     def close(self) -> None:
         line, self._line, self._renewed = self._line, None, None

@@ -15,6 +15,7 @@ tg1:{fleet}:members                             hash    worker or continuation s
 tg1:{fleet}:replicas                            string  the most replicas that the master was seen with
 tg1:{fleet}:tools:<app>                         hash    queue → its tools' signed schemas
 tg1:{limits}:…                                          tools' rates and concurrency; see limits.lua
+tg1:sooner                                      channel that wakes the continuation services
 tg1:alive:<member>                              channel on which a member's connection shows
 
 A script touches one shard, and the shard is the hash tag.
@@ -30,6 +31,7 @@ from tidegate.kernel.seals import FORMAT, RunRef
 SHARDS = tuple(f"tg{FORMAT}:{{{number}}}" for number in range(16))
 LIMITS = f"tg{FORMAT}:{{limits}}"
 LIMITS_DUE = f"{LIMITS}:due"
+SOONER = f"tg{FORMAT}:sooner"
 MEMBERS = f"tg{FORMAT}:{{fleet}}:members"
 
 

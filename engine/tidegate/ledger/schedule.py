@@ -16,6 +16,11 @@ class Schedule:
         self._ledger = ledger
         self._redis: Any = ledger.redis
 
+    def any_due(self, by_ms: int) -> bool:
+        """Whether a run, or a line at a tool's limits, falls due by then."""
+        keys = (*map(names.due, names.SHARDS), names.LIMITS_DUE)
+        return any(self._ledger.many([("ZRANGEBYSCORE", key, "-inf", by_ms, "LIMIT", 0, 1) for key in keys]))
+
     def take_due(self, now_ms: int) -> list[RunRef]:
         """Returns some due runs and puts them off briefly, so that services share the work and a crash loses none."""
         found = self._ledger.many(

@@ -14,7 +14,7 @@ from typing import Self
 import msgspec
 
 from tidegate.continuation.service import Continuation
-from tidegate.errors import BadInput
+from tidegate.errors import BadInput, Unavailable
 from tidegate.local.origin import Origin
 from tidegate.local.relay import Relay
 from tidegate.node import Node
@@ -162,6 +162,8 @@ class Stack:
             if self._relay:
                 self._relay.close()
             self._workers_gone.set()
+            with suppress(Unavailable):
+                self.node.fleet.wake()
             self._continuing.join()
 
     def _tend(self) -> None:

@@ -18,7 +18,7 @@ if count < 1 or (not given.called and redis.call('EXISTS', line) == 1) then
     redis.call('ZADD', line, place, ARGV[2])
     redis.call('ZREMRANGEBYSCORE', places, '-inf', front)
   end
-  redis.call('ZADD', due, 'NX', now, given.name)
+  if redis.call('ZADD', due, 'NX', now, given.name) == 1 then wake() end
   return false
 end
 

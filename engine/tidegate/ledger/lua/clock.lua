@@ -10,3 +10,6 @@ if not stamp then
 end
 local now = tonumber(string.sub(stamp, 1, -4))
 
+-- An idle continuation service looks seldom, so it is told of anything that falls due within the second.
+local function wake() redis.call('PUBLISH', 'tg1:sooner', '') end
+

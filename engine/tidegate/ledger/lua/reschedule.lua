@@ -6,6 +6,7 @@ if given.at and unchanged and not given.sooner then
   redis.call('ZADD', due, given.at, given.member)
 elseif given.at then
   redis.call('ZADD', due, 'XX', 'LT', given.at, given.member)
+  if given.sooner then wake() end
 elseif unchanged then
   redis.call('ZREM', due, given.member)
 end

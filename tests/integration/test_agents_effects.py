@@ -212,6 +212,7 @@ def test_a_providers_outage_a_backoff_and_a_receipts_delay_cost_no_time(trial, m
     monkeypatch.setattr(Ledger, "settle", after_an_outage)
     plan = run(throttled("a", "1h"), step("b", "look", ["a"], name="bad"))
     started = ask(trial, model, hanging, plan, SKIP, answer("Done.", "a"), mode="nreflect", budget=Budget(time="15s"))
+    eventually(lambda: model.requests)
     eventually(lambda: trial.advance("2h") or started.status() != "running")
 
     assert ended(started)["output"] == "Done."

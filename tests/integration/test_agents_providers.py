@@ -26,6 +26,8 @@ def completion(*contents, finish="stop"):
 
 
 def through_pauses(trial, started):
+    # The first call imports for seconds, which a clock that is being moved would take for a hang.
+    eventually(lambda: started.show()["steps"].get("model:1", {}).get("error"))
     eventually(lambda: trial.advance("10m") or started.status() != "running")
     return ended(started)
 

@@ -22,8 +22,29 @@ from tidegate_workers.slots import Slots
 TURN_S = 0.1
 # Steps that end this close together have their dependents released as one wave.
 GATHER_S = 0.005
+_WIDE = 16
+_KEPT_S = 1.0
 
 log = logging.getLogger(__name__)
+
+
+class WideWaves:
+    """A wide wave is met by many header tasks, and reading its release for each would cost its width squared."""
+
+    def __init__(self, fibers: Fibers) -> None:
+        self._fibers = fibers
+        self._waves: dict[tuple[RunRef, int, str], Wave] = {}
+
+    def recall(self, hint: Hint) -> Wave | None:
+        return self._waves.get((hint.run, hint.wave, hint.queue))
+
+    def keep(self, wave: Wave) -> Wave:
+        if len(wave.calls) >= _WIDE:
+            key = wave.hint.run, wave.hint.wave, wave.hint.queue
+            self._waves[key] = wave
+            # Briefly, so that its memory is freed and a revoked key is noticed.
+            self._fibers.at(time.monotonic() + _KEPT_S, lambda: self._waves.pop(key, None))
+        return wave
 
 
 class Headers:
@@ -38,6 +59,7 @@ class Headers:
         self.slots = Slots(fibers, slots)
         self.attempts = Attempts(app, node, worker, fibers, self.slots)
         self.serving = 0
+        self.wide = WideWaves(fibers)
 
     def serve(self, hint: Hint) -> bool:
         """Returns True if it closed a wave whose body is still owed."""
@@ -134,14 +156,26 @@ class Turn:
     def _take_first(self) -> tuple[Wave, list[str]] | None:
         hint, node = self._hint, self._headers.node
         count = max(1, self._headers.slots.free) if hint.thin else 1
-        steps, line = node.ledger.take(hint.run, hint.wave, hint.queue, count, hint.position, hint.sent_ms, hint.step)
+        known = self._headers.wide.recall(hint)
+        steps, line = node.ledger.take(
+            hint.run,
+            hint.wave,
+            hint.queue,
+            count,
+            hint.position,
+            hint.sent_ms,
+            hint.step,
+            known.name if known else None,
+        )
         if not steps:
             return None
-        opened = unseal(hint.run, line, node.signer.keyring)
+        if known and line is None:
+            return known._replace(hint=hint), steps
+        opened = unseal(hint.run, line or b"", node.signer.keyring)
         decision = opened.entry
         if not isinstance(decision, Decision) or decision.wave != hint.wave or decision.grant is None:
             raise BadEntry("it points at no release")
-        return Wave.of(hint, decision, opened.name), steps
+        return self._headers.wide.keep(Wave.of(hint, decision, opened.name)), steps
 
     def _lane(self, wave: Wave, step: str | None) -> bool:
         """Runs steps one after another, and returns whether the last of them closed the wave."""

@@ -91,12 +91,13 @@ class Ledger:
         position: int | None = None,
         sent_ms: int = 0,
         step: str | None = None,
-    ) -> tuple[list[str], bytes]:
-        """Returns steps of the wave that nobody has taken and, given its position, the wave's decision."""
+        known: str | None = None,
+    ) -> tuple[list[str], bytes | None]:
+        """Returns steps of the wave that nobody has taken and, given its position, the wave's decision if not `known`."""
         keys = (names.todo(run, wave, queue), names.served(names.keys_of(run).shard))
         given: dict[str, Any] = {"count": count, "step": step or False}
         if position is not None:
-            given.update(position=position, sent=sent_ms, queue=f"{run.app}/{queue}")
+            given.update(position=position, sent=sent_ms, queue=f"{run.app}/{queue}", known=known or "")
         steps, line = self._call("take", run, keys, given)
         return [step.decode(errors="replace") for step in steps], line
 

@@ -16,4 +16,5 @@ while #steps < given.count do
   if not step then break end
   steps[#steps + 1] = step
 end
-return {steps, #steps > 0 and given.position and redis.call('LINDEX', log, given.position) or ''}
+local wanted = #steps > 0 and given.position and slot_of(steps[1]).release ~= given.known
+return {steps, wanted and redis.call('LINDEX', log, given.position)}

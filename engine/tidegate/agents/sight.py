@@ -40,11 +40,14 @@ Goal: Who wrote Hamlet?
 "answer": "Shakespeare."}}
 Goal: Are there weeds in bed B4?
 {"decision": {"reason": "The goal gives the bed B4. One call of weeds is enough.", "action": "run", "steps": [\
-{"id": "s1", "tool": "weeds", "args": {"bed": "B4"}}]}}"""
+{"id": "s1", "tool": "weeds", "args": {"bed": "B4"}}]}}
+Steps so far:
+- s1: weeds({"bed": "B4"}) returned 3
+{"decision": {"reason": "The results are here.", "action": "answer", "answer": "Yes, 3.", "cites": ["s1"]}}"""
 
 _ASKS = {
-    "done": 'Is anything missing for the goal? If so, "run" only that, or "give_up" if no tool can do it. '
-    'If not, "answer" the goal from the results, and cite the steps.',
+    "done": 'Never repeat a step. Only if the goal needs a different call, "run" it, or "give_up" if none would help. '
+    'If the results are here, reply with the action "answer", and cite the steps.',
     "reflect": 'To change the plan, "run" new steps and cancel pending ones.{early} To let the pending steps run, '
     'reply {{"decision": {{"action": "continue"}}}}',
     "observe": 'Look at the new results. "continue", or "run" more steps and cancel others, or ask to "reflect".',

@@ -10,12 +10,11 @@ import socket
 import subprocess
 import sys
 import tempfile
-import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
+from unittest.mock import patch
 
 import httpx
 from platformdirs import user_cache_path
@@ -47,7 +46,7 @@ PARAMETER stop <|im_end|>
 PARAMETER num_ctx 8192
 PARAMETER repeat_penalty 1
 """
-# Ollama's OpenAI endpoint overrides a Modelfile's values for these, so a relay sets them in each request.
+# Ollama's OpenAI endpoint overrides a Modelfile's values for these, so the worker sets them in each request.
 SAMPLING = {"temperature": 0, "max_tokens": 400}
 DESCRIPTION = f"{REPOSITORY} at q4_K_M, greedy, with replies of at most {SAMPLING['max_tokens']} tokens"
 
@@ -65,12 +64,8 @@ def small_model(threads: int) -> Iterator[str]:
             if httpx.post(f"{url}/api/show", json={"model": WEIGHTS}, trust_env=False, timeout=60).is_error:
                 _import_weights(url)
             _create(url, "eval", f"FROM {WEIGHTS}\n{SETTINGS}PARAMETER num_thread {threads}\n")
-            with _Relay(url) as relay:
-                threading.Thread(target=relay.serve_forever, daemon=True).start()
-                try:
-                    yield f"http://127.0.0.1:{relay.server_port}/v1#eval"
-                finally:
-                    relay.shutdown()
+            with patch.dict(os.environ, TIDEGATE_MODEL_SETTINGS=json.dumps(SAMPLING)):
+                yield f"{url}/v1#eval"
 
 
 def _say(text: str) -> None:
@@ -131,27 +126,6 @@ def _create(url: str, name: str, modelfile: str, *options: str) -> None:
     done = subprocess.run(command, env=_environment(url), capture_output=True, text=True)
     if done.returncode:
         raise SystemExit(f"ollama could not create {name}: {done.stderr[-500:]}")
-
-
-class _Relay(ThreadingHTTPServer):
-    def __init__(self, target: str) -> None:
-        super().__init__(("127.0.0.1", 0), _Forward)
-        self.target = target
-
-
-class _Forward(BaseHTTPRequestHandler):
-    server: _Relay
-
-    def do_POST(self) -> None:
-        request = json.loads(self.rfile.read(int(self.headers["Content-Length"]))) | SAMPLING
-        reply = httpx.post(f"{self.server.target}/v1/chat/completions", json=request, timeout=None, trust_env=False)
-        self.send_response(reply.status_code)
-        self.send_header("Content-Type", "application/json")
-        self.end_headers()
-        self.wfile.write(reply.content)
-
-    def log_message(self, *_: object) -> None:
-        pass
 
 
 async def _install() -> None:

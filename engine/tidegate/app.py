@@ -73,7 +73,7 @@ class App(Client):
                 concurrency=concurrency,
                 per=per,
             )
-            self._add(tool)
+            self.add(tool)
             return tool
 
         return register
@@ -94,10 +94,11 @@ class App(Client):
             return partial(self.planner, name=name, queue=queue, timeout=timeout)
         defaults: dict[str, Any] = {"impact": "observe", "idempotent": False, "attempts": 3, "backoff": "1s"}
         planner = Planner(function, name=name or function.__name__, queue=queue, timeout=timeout, **defaults)
-        self._add(planner)
+        self.add(planner)
         return planner
 
-    def _add(self, tool: Tool[..., Any]) -> None:
+    def add(self, tool: Tool[..., Any]) -> None:
+        """Registers a tool that a toolkit has built."""
         if tool.name in self.tools:
             raise BadInput(f'the app "{self.name}" already has a tool "{tool.name}". Give this one name="…".')
         self.tools[tool.name] = tool

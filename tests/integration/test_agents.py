@@ -236,3 +236,19 @@ def test_every_prompt_is_under_its_cap_and_a_shortened_result_stays_whole_for_re
     assert report["steps"]["s59"]["result"] == big
     assert max(len(request.prompt) for request in model.requests) <= 6000
     assert "shortened from 300011 characters" in model.requests[-1].prompt
+
+
+def test_a_model_that_only_repeats_itself_must_answer_or_give_up(trial, model):
+    script = run(step("a", "echo", value=1)), run(step("b", "echo", value=1)), answer("One.", "a")
+
+    assert ended(ask(trial, model, *script))["output"] == "One."
+    assert ["run" in request.actions for request in model.requests] == [True, True, False]
+
+
+def test_a_workers_settings_reach_the_model_and_a_wrong_one_is_named(trial, model, monkeypatch):
+    monkeypatch.setenv("TIDEGATE_MODEL_SETTINGS", '{"temperature": 0, "max_tokens": 50}')
+    ended(ask(trial, model, answer("Four.")))
+    assert (model.requests[0].body["temperature"], model.requests[0].body["max_tokens"]) == (0, 50)
+
+    monkeypatch.setenv("TIDEGATE_MODEL_SETTINGS", '{"temprature": 0}')
+    assert "temprature" in ended(ask(trial, model))["error"]

@@ -169,7 +169,14 @@ def test_a_model_that_was_urged_on_with_its_last_replan_may_use_it(trial, model)
 
 @pytest.mark.parametrize(("budget", "spent"), [(Budget(steps=3), "3 steps"), (Budget(replans=2), "2 replans")])
 def test_endless_replans_spend_the_budget(trial, model, budget, spent):
-    report = ended(ask(trial, model, lambda _: run(step(f"s{len(model.requests)}", "echo")), budget=budget))
+    report = ended(
+        ask(
+            trial,
+            model,
+            lambda _: run(step(f"s{len(model.requests)}", "echo", value=len(model.requests))),
+            budget=budget,
+        )
+    )
 
     assert (report["error"], len(model.requests)) == (f"the budget of {spent} is spent", 4)
 

@@ -7,15 +7,23 @@ from functools import lru_cache
 from typing import TYPE_CHECKING, Any, NamedTuple
 from urllib.parse import unquote, urldefrag
 
+import msgspec
+
 from tidegate.agents.sight import Sight
 from tidegate.errors import Fail, Retry
 
 if TYPE_CHECKING:
     from pydantic_ai.models import Model
 
-MAX_REPLY_TOKENS = 8000
 _PASSING = (408, 409, 425, 429)
 _SECRET = re.compile("KEY|TOKEN|SECRET|PASSWORD")
+
+
+class _Sampling(msgspec.Struct, forbid_unknown_fields=True):
+    max_tokens: int = 8000
+    temperature: float | None = None
+    top_p: float | None = None
+    seed: int | None = None
 
 
 class Reply(NamedTuple):
@@ -41,11 +49,10 @@ async def ask_model(name: str, sight: Sight) -> Reply:
     else:
         tool = ToolDefinition(name="decide", parameters_json_schema=schema, kind="output", strict=False)
         parameters = ModelRequestParameters(output_mode="tool", output_tools=[tool], allow_text_output=False)
+    settings: Any = _sampling()
     request = ModelRequest.user_text_prompt(sight.prompt, instructions=sight.instructions)
     try:
-        response = await model_request(
-            model, [request], model_settings={"max_tokens": MAX_REPLY_TOKENS}, model_request_parameters=parameters
-        )
+        response = await model_request(model, [request], model_settings=settings, model_request_parameters=parameters)
     except exceptions.ModelAPIError as error:
         status = getattr(error, "status_code", 503)
         if isinstance(error, exceptions.ModelQuotaExceededError) or (status < 500 and status not in _PASSING):
@@ -69,6 +76,14 @@ def _without_keys(error: Exception) -> str:
         if len(value) >= 8 and _SECRET.search(name):
             text = text.replace(value, f"[{name}]")
     return text
+
+
+def _sampling() -> dict[str, Any]:
+    try:
+        given = msgspec.json.decode(os.environ.get("TIDEGATE_MODEL_SETTINGS") or "{}", type=_Sampling)
+    except ValueError as error:
+        raise Fail(f"this worker's TIDEGATE_MODEL_SETTINGS cannot be used: {error}") from None
+    return {name: value for name, value in msgspec.structs.asdict(given).items() if value is not None}
 
 
 @lru_cache(maxsize=32)

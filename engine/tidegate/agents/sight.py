@@ -121,6 +121,9 @@ def _actions(helm: Helm, asked: Consultation, has_tools: bool) -> list[str]:
         return ["continue", *run, "reflect"]
     if not helm.proposed:
         return [*run, "answer", "give_up"]
+    # Or it would spend its replans on the same calls. If it gives up instead, it is sent back with every choice.
+    if helm.goes_in_circles and not (helm.effect_is_open or (asked.follows and asked.follows.action == "persist")):
+        return ["answer", "give_up"]
     waiting = ["continue"] if helm.may_wait else []
     return [*waiting, *([] if helm.effect_is_open else ["answer"]), *run, "give_up"]
 

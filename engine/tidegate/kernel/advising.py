@@ -120,7 +120,7 @@ def _change(state: RunState, helm: Helm, asked: Consultation, advice: Advice) ->
     for name in advice.cancel:
         if step := helm.unfinished.get(name):
             step.dropped = True
-    added = graph.graft(state, new, None)
+    added = helm.latest = graph.graft(state, new, None)
     for step in added:
         helm.proposed[step.id] = helm.unfinished[step.id] = step
     if failed:

@@ -65,6 +65,7 @@ class Helm:
     proposed: dict[str, Step] = field(default_factory=dict)
     unfinished: dict[str, Step] = field(default_factory=dict)
     finished: list[Step] = field(default_factory=list)
+    latest: list[Step] = field(default_factory=list)  # the last steps proposed
     news: dict[str, Step] = field(default_factory=dict)  # finished since the model last looked
     broken: dict[str, Step] = field(default_factory=dict)  # failed, and neither repaired nor skipped
     messages: list[str] = field(default_factory=list)
@@ -110,6 +111,18 @@ class Helm:
     @property
     def doubtful(self) -> list[Step]:
         return [step for step in self.proposed.values() if step.attempts and step.possibly_done]
+
+    @property
+    def goes_in_circles(self) -> bool:
+        """Whether the last steps only repeated calls, and got what those had got."""
+
+        def call(step: Step) -> tuple[str, bytes, bytes] | None:
+            done = step.final == "succeeded" and step.first
+            return (step.spec.tool, bytes(done.call.args), bytes(step.result)) if done else None
+
+        earlier = {call(step) for step in self.finished if step not in self.latest} - {None}
+        quiet = not self.unfinished and self.taken_in == len(self.messages)
+        return quiet and bool(self.latest) and all(call(step) in earlier for step in self.latest)
 
     @property
     def doubtful_tools(self) -> set[str]:

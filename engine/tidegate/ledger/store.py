@@ -94,7 +94,7 @@ class Ledger:
         step: str | None = None,
         known: str | None = None,
     ) -> tuple[list[str], bytes | None]:
-        """Returns steps of the wave that nobody has taken and, given its position, the wave's decision if not `known`."""
+        """Returns steps that nobody has taken and, given its position, the wave's decision unless it is `known`."""
         keys = (names.todo(run, wave, queue), names.served(names.keys_of(run).shard))
         given: dict[str, Any] = {"count": count, "step": step or False}
         if position is not None:

@@ -156,5 +156,5 @@ def add_to(
             log.warning("the MCP tool %r is left out: %s.", name, error)
             continue
         server.tools[name] = tool = SchemaTool(server._function(offer), signature, queue=queue, **settings)
-        app._add(tool)
+        app.add(tool)
     return server

@@ -80,8 +80,7 @@ def admit(
     if reasons:
         raise Refused("\n".join([f'the plan "{plan.program.name}" is refused, and nothing was run:', *reasons]))
     declared = {name: tools[name].declaration for program in programs for name in program.tools()}
-    asks = any(each.planner or any(spec.approval for spec in each.steps.values()) for each in programs)
-    return Start(plan.program, inputs, grant, declared, dict(plan.plans), principals if asks else None)
+    return Start(plan.program, inputs, grant, declared, dict(plan.plans), principals)
 
 
 def _calls(

@@ -43,6 +43,10 @@ def record(node: Node, run: RunRef, principal: str, wording: Wording) -> None:
                 raise BadInput(f'the run "{run.id}" has finished, and was pruned.')
             if state.stalled:
                 raise BadInput(f'the run "{run.id}" cannot be verified here: {state.stalled}')
+            known = state.start.principals
+            # With no name given, the word is that of the key's holder, who is trusted.
+            if known is not None and principal not in (*known, "local"):
+                raise Refused(f'the policy does not know the principal "{principal}".{suggest(principal, known)}')
             word = wording(state, replica.now_ms)
             if word is None:
                 # Its first author may not yet have heard from the replicas.

@@ -6,7 +6,7 @@ from shlex import quote
 
 from tidegate.kernel.state import RunState
 from tidegate.kernel.steps import Step
-from tidegate.kernel.unwinding import blockers
+from tidegate.kernel.unwinding import blockers, left_to_undo
 from tidegate.kernel.words import approvers, asked_digest, instant
 from tidegate.node import Node
 
@@ -17,6 +17,11 @@ def notices_of(state: RunState, node: Node) -> list[str]:
     notices = [f'THE EFFECT OF STEP "{step.id}" WAS DONE TWICE' for step in state.steps.values() if step.doubled]
     notices += [f"{fault}; it was skipped" for fault in state.faults[:_LISTED]]
     if state.end:
+        if state.stopping and state.undoing and (left := left_to_undo(state)):
+            listed = ", ".join(step.id for step in left[:_LISTED])
+            notices.append(
+                f"not undone: {listed}; `tidegate cancel {quote(state.run.id)}` runs the undos that are owed"
+            )
         return notices
     if state.stalled:
         notices.append(f"the run cannot go on from this home: {state.stalled}")

@@ -77,6 +77,8 @@ def history_of(state: RunState, step: str) -> History:
 class Planner(Tool[P, R]):
     """What `@app.planner` returns. Its parameters, but for the history and a context, are the run's inputs."""
 
+    plans = True
+
     def _signature_of(self, function: Callable[..., Any]) -> Signature:
         # What it returns is checked as a plan is, and not by its annotation.
         untyped = wraps(function)(partial(function))

@@ -58,12 +58,12 @@ def check_name(kind: str, name: object) -> str:
 class Adapted:
     """A function that is called with whichever of a tool's arguments it names, and a context if it asks for one."""
 
-    def __init__(self, function: Callable[..., Any]) -> None:
+    def __init__(self, function: Callable[..., Any], *, planner: bool = False) -> None:
         self.function = function
         self.is_async = inspect.iscoroutinefunction(function)
         parameters = inspect.signature(function).parameters.values()
         self.contexts = [p.name for p in parameters if _is(p, "Context", "ctx")]
-        self.histories = [p.name for p in parameters if _is(p, "History", None)]
+        self.histories = [p.name for p in parameters if _is(p, "History", "history" if planner else None)]
         given = {*self.contexts, *self.histories}
         self.takes_all = any(p.kind is p.VAR_KEYWORD for p in parameters)
         named = [p for p in parameters if p.name not in given and p.kind is not p.VAR_KEYWORD]
@@ -96,6 +96,8 @@ def plain_function(function: Callable[P, R]) -> Callable[P, R]:
 class Tool(Generic[P, R]):
     """What `@app.tool` returns. Calling it calls the plain function, with no gate and no ledger."""
 
+    plans = False
+
     def __init__(
         self,
         function: Callable[P, R],
@@ -115,7 +117,7 @@ class Tool(Generic[P, R]):
         self.name = check_name("a tool", name)
         if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
             raise self._mistake("a generator's body would never run. Return a list.")
-        self.body = Adapted(function)
+        self.body = Adapted(function, planner=self.plans)
         self.signature = self._signature_of(function)
         self.probe: Adapted | None = None
         if not callable(impact) and impact not in IMPACTS:

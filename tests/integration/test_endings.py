@@ -253,3 +253,19 @@ def test_a_cancel_finishes_the_unwinding_that_a_possibly_done_undo_stopped(trial
 
     assert ended(run)["status"] == "cancelled"
     assert world.calls == ["a", "b", "un-b", "un-a"]
+
+
+def test_a_run_whose_output_cannot_be_made_runs_its_undos(trial, world):
+    report = ended(begin(trial, {"a": undoable("a"), "b": echo({})}, "${steps.b.missing}"))
+
+    assert (report["status"], world.calls) == ("failed", ["a", "un-a"])
+    assert report["error"].startswith("output: ")
+
+
+def test_an_undo_that_a_resolution_makes_owed_after_the_end_is_told_of(trial, world):
+    world.shaky.add("a")
+    run = begin(trial, {"a": undoable("a")})
+    ended(run)
+    run.resolve("a", done=True)
+
+    assert run.notices() == [f"not undone: a; `tidegate cancel {run.id}` runs the undos that are owed"]

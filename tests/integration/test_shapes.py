@@ -272,3 +272,9 @@ def test_nothing_of_a_planners_bad_proposal_runs(trial, world, rounds, cause):
 def test_a_planners_inputs_are_checked_before_it_starts(trial):
     with pytest.raises(BadInput, match='input "start" must be an integer'):
         trial.start("collatz", {"start": "six"})
+
+
+def test_a_result_that_a_planner_copies_into_a_step_stays_data(trial):
+    text = "hi ${steps.secret}"
+
+    assert trial.start("forwarding", {"text": text}).result(30) == {"all": {"t": text, "secret": "s", "r": text}}

@@ -233,3 +233,13 @@ def test_a_rules_request_expires(governed, world):
 def test_an_approval_that_nobody_could_give_refuses_the_plan(governed):
     with pytest.raises(Refused, match="needs an approver"):
         submit(governed, {"ask": {"approval": "Go?", "by": ["clerk"]}})
+
+
+def test_a_principal_whom_the_policy_does_not_know_may_say_nothing(governed):
+    run = submit(governed, {"paid": {"signal": "paid"}})
+    for say in (lambda: run.signal("paid", principal="stranger"), lambda: run.cancel(principal="stranger")):
+        with pytest.raises(Refused, match='does not know the principal "stranger"'):
+            say()
+    run.signal("paid", principal="director")
+
+    assert ended(run)["status"] == "succeeded"

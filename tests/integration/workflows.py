@@ -6,6 +6,7 @@ from typing import Any
 
 import pytest
 
+from tests.references import with_references
 from tidegate import Absent, Answer, App, Context, Done, Fail, History, Retry
 
 PATIENCE_S = 30
@@ -90,7 +91,15 @@ def make_app(world, policy=None):
     def scripted(history: History, rounds: list[Any]):
         if history.round > len(rounds):
             return Answer(dict(history.status))
-        return rounds[history.round - 1]
+        return with_references(rounds[history.round - 1])
+
+    @app.planner
+    def forwarding(history, text: str):
+        if history.round == 1:
+            return {name: {"tool": "echo", "args": {"value": value}} for name, value in (("t", text), ("secret", "s"))}
+        if history.round == 2:
+            return {"r": {"tool": "echo", "args": {"value": history.results["t"]}}}
+        return Answer({"all": history.results})
 
     return app
 

@@ -4,6 +4,7 @@ import re
 from collections import Counter
 from typing import Any
 
+from tests.references import with_references
 from tidegate import Absent, Answer, App, Context, Done, Fail, History, Retry
 
 TIMEOUT_S = 2
@@ -197,6 +198,6 @@ def make_app(policy, world):
 
     @app.planner(timeout=f"{TIMEOUT_S}s")
     def think(ctx: Context, history: History):
-        return world().think(ctx, history)
+        return with_references(world().think(ctx, history))
 
     return app

@@ -13,7 +13,7 @@ from tidegate.kernel.state import RunState
 from tidegate.node import Node
 from tidegate.planners import Answer, Proposed, history_of
 from tidegate.signatures import BadValue, dump_value
-from tidegate_policies.limits import MAX_VALUE_BYTES
+from tidegate_policies.limits import MAX_NESTING, MAX_VALUE_BYTES
 from tidegate_workers.calling import Report, report_error, storable
 from tidegate_workers.consulting import Consulting
 
@@ -46,20 +46,31 @@ class Planning:
         return Report("done", fragment)
 
     def _answer(self, value: Any) -> bytes:
-        plain = value.model_dump(mode="json", by_alias=True) if hasattr(value, "model_dump") else value
-        return b'{"answer":' + dump_value(plain) + b"}"
+        return b'{"answer":' + dump_value(_plain(value)) + b"}"
 
     def _steps(self, value: Any) -> Fragment:
         from tidegate.plans.builder import Plan
         from tidegate.plans.checked import check_fragment
+        from tidegate.plans.literals import written
 
         if not (isinstance(value, Plan) or (isinstance(value, Mapping) and value)):
             raise BadInput("return Answer(…), or at least one step, as a Plan or a dict of steps by id.")
+        # A planner copies results into its steps, so its strings are data, as in a Plan. Only expr(…) is evaluated.
+        steps = value if isinstance(value, Plan) else written(value, ("steps",))
         start, tools = self._state.start, self._app.tools
         earlier = Proposed(self._state, lambda step: step.spec)
-        checked = check_fragment(value, tools, planner=self._planner, earlier=earlier)
+        checked = check_fragment(steps, tools, planner=self._planner, earlier=earlier)
         admitted = admit(checked, start.inputs, start.grant, tools, self._app.gate)
         return Fragment(admitted.program.steps, admitted.tools, admitted.plans)
+
+
+def _plain(answer: Any, depth: int = 0) -> Any:
+    """An answer is often made of the history's own mappings, or of models."""
+    if hasattr(answer, "model_dump"):
+        return answer.model_dump(mode="json", by_alias=True)
+    if depth <= MAX_NESTING and isinstance(answer, dict | Proposed):
+        return {key: _plain(member, depth + 1) for key, member in answer.items()}
+    return [_plain(member, depth + 1) for member in answer] if depth <= MAX_NESTING and type(answer) is list else answer
 
 
 Round = Planning | Consulting

@@ -87,7 +87,9 @@ def admit_goal(
         if not tool.declaration.planner and isinstance(gate.covers(authority, name, None), Allow)
     }
     steering = Steering(goal, model, mode, every, lowered)  # type: ignore[arg-type]
-    return Start(Program("ask", steering=steering), {}, grant, in_scope | {MODEL_TOOL: MODEL})
+    return Start(
+        Program("ask", steering=steering), {}, grant, in_scope | {MODEL_TOOL: MODEL}, principals=gate.principals
+    )
 
 
 def _check_model(model: str) -> None:

@@ -1,11 +1,10 @@
 """The commands by which a person decides something in a run."""
 
+import json
 import shlex
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
-
-import msgspec
 
 from tidegate import pruning
 from tidegate.cli.finding import app_name, found, linked
@@ -14,6 +13,7 @@ from tidegate.deciding import NO_RESULT
 from tidegate.errors import BadInput
 from tidegate.runs import Run
 from tidegate_policies.durations import parse_duration
+from tidegate_policies.values import without_repeats
 
 
 def decide(run_id: str, app: str | None, as_json: bool, done: str, verb: Callable[[Run], None]) -> None:
@@ -23,10 +23,13 @@ def decide(run_id: str, app: str | None, as_json: bool, done: str, verb: Callabl
         if as_json:
             emit(run.show())
             return
-        status = run.status()
+        status, notices = run.status(), run.notices()
     say(f"{done}; the run's status is {status}.")
     if status == "running":
         say(f"`tidegate wait {shlex.quote(run_id)}` follows it to its end.")
+    else:
+        for notice in notices:
+            say(notice)
 
 
 def resolve(
@@ -75,6 +78,6 @@ def prune(older_than: str, folder: str | None, app: str | None, as_json: bool) -
 
 def _json(option: str, text: str) -> Any:
     try:
-        return msgspec.json.decode(text)
+        return json.loads(text, object_pairs_hook=without_repeats)
     except (ValueError, RecursionError) as error:
         raise BadInput(f"{option} is not JSON ({error}). Text needs its own quotes, as in '\"sent\"'.") from None

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from msgspec.structs import replace
 
-from tidegate.kernel.entries import Began, Decision, Expired, Heard, Lost, RunStatus, Skipped, Verdict
+from tidegate.kernel.entries import Aborted, Began, Decision, Expired, Heard, Lost, RunStatus, Skipped, Verdict
 from tidegate.kernel.family import is_news
 from tidegate.kernel.moves import Probe, Try, Wait
 from tidegate.kernel.readiness import next_move
@@ -153,7 +153,8 @@ def _conclude(state: RunState) -> Decision:
     try:
         output = state.answer if program.planner else evaluate(state, None, program.output, "output")
     except Unusable as error:
-        return Decision(state.seen, state.frontier, "failed", error=str(error))
+        # Not yet the end, since undos may be owed.
+        return Decision(state.seen, state.frontier, verdicts=[Aborted(str(error))])
     return Decision(state.seen, state.frontier, "succeeded", output=output)
 
 

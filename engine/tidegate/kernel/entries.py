@@ -147,6 +147,12 @@ class Expired(Record, frozen=True, tag="expired", tag_field="verdict"):
     """The plan's deadline has passed."""
 
 
+class Aborted(Record, frozen=True, tag="aborted", tag_field="verdict"):
+    """The run fails though no step has: its output cannot be made."""
+
+    error: str
+
+
 class Consulted(Record, frozen=True, tag="consulted", tag_field="verdict"):
     """Adds a model call as a step."""
 
@@ -166,7 +172,9 @@ class Spent(Record, frozen=True, tag="spent", tag_field="verdict"):
 
 
 Steered = Consulted | Advised | Spent
-Verdict = Lost | Withdrawn | Doubted | Failed | Skipped | Began | Succeeded | Heard | Undoing | Expired | Steered
+Verdict = (
+    Lost | Withdrawn | Doubted | Failed | Skipped | Began | Succeeded | Heard | Undoing | Expired | Aborted | Steered
+)
 
 
 class Parent(Record, frozen=True):

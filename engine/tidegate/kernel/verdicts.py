@@ -6,6 +6,7 @@ from tidegate.kernel import advising, graph
 from tidegate.kernel.attempting import stop
 from tidegate.kernel.entries import (
     ENDED,
+    Aborted,
     Began,
     Decision,
     Doubted,
@@ -34,6 +35,8 @@ def apply_decision(state: RunState, decision: Decision, opened: Opened) -> None:
             state.expired, state.deadline_ms = True, None
             graph.fail_run(state, f"the deadline of {(state.start.program.deadline_ms or 0) / 1000:g}s passed")
             state.touch_all()
+        elif isinstance(verdict, Aborted):
+            graph.fail_run(state, verdict.error)
         elif isinstance(verdict, Steered):
             advising.apply(state, verdict)
         elif isinstance(verdict, Lost):

@@ -16,7 +16,7 @@ from tidegate.plans.schemas import Shape
 from tidegate.plans.validation import complaint, show, validator_for
 from tidegate_policies.limits import MAX_VALUE_BYTES
 from tidegate_policies.problems import BadInput, suggest
-from tidegate_policies.values import field_name, plain_problem
+from tidegate_policies.values import field_name, plain_problem, without_repeats
 
 _MOST_MISTAKES = 20  # for one input, which may be a long list that is wrong throughout
 _OPTIONAL = "x-optional"  # marks a planner's parameter whose default only its code can give
@@ -51,7 +51,7 @@ class Input:
                 value = int(text)
             else:
                 literal = text.strip().lower() in ("true", "false", "null")
-                value = json.loads(text.lower() if literal else text, object_pairs_hook=_without_repeats)
+                value = json.loads(text.lower() if literal else text, object_pairs_hook=without_repeats)
         except (ValueError, RecursionError) as error:
             if takes_text:
                 return text
@@ -148,12 +148,3 @@ def read_pairs(declared: Mapping[str, Input], pairs: Sequence[str]) -> dict[str,
 
 def _unknown(name: str, declared: Mapping[str, Input]) -> str:
     return f'the plan has no input "{name}".{suggest(name, declared) or " It declares none."}'
-
-
-def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    entries: dict[str, Any] = {}
-    for key, value in pairs:
-        if key in entries:
-            raise ValueError(f'the key "{key}" is repeated')
-        entries[key] = value
-    return entries

@@ -1,6 +1,7 @@
 """The protocol's fine points, each shown by the one order of events that would break it."""
 
 import dataclasses
+from functools import partial
 
 import pytest
 from msgspec.structs import replace
@@ -396,3 +397,13 @@ def test_a_probe_of_a_step_in_doubt_that_no_worker_can_serve_names_its_queue(sta
     stage.recover()
 
     assert any('no worker serves the queue "default"' in notice for notice in run.notices())
+
+
+def test_a_header_task_is_sent_a_release_only_if_it_does_not_know_it(stage):
+    run = stage.start({name: act(name) for name in "abc"})
+    offer = stage.state(run).offers["a"]
+    take = partial(stage.ledger.take, run.ref, offer.wave, "default", 1)
+
+    assert b'"kind":"decision"' in take(offer.position, known="another")[1]
+    assert take(offer.position, known=offer.name) == (["b"], None)
+    assert take() == (["c"], None)

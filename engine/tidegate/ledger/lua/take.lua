@@ -17,4 +17,4 @@ while #steps < given.count do
   steps[#steps + 1] = step
 end
 local wanted = #steps > 0 and given.position and slot_of(steps[1]).release ~= given.known
-return {steps, wanted and redis.call('LINDEX', log, given.position)}
+return {steps, wanted and redis.call('LINDEX', log, given.position) or false}

@@ -9,6 +9,9 @@ UV := uv==0.13.8
 INSTALL := PIP_CONSTRAINT=constraints.txt PIP_BUILD_CONSTRAINT=constraints.txt \
 	$(BIN)/python -m pip install --quiet --disable-pip-version-check
 
+# pip compiles an ordinary install but not an editable one, and Python may be set to write no bytecode.
+COMPILE := $(BIN)/python -m compileall -q engine policies workers
+
 # Hatchling also asks for editables, in an editable install.
 PRINT_BUILD_REQUIREMENTS := import tomllib; \
 	print(*tomllib.load(open("pyproject.toml", "rb"))["build-system"]["requires"], "editables", sep="\n")
@@ -73,6 +76,7 @@ constraints: | $(BIN)/pip
 .venv/.runtime: pyproject.toml constraints.txt | $(BIN)/pip
 	@echo "Installing Tidegate in .venv"
 	@$(INSTALL) --editable .
+	@$(COMPILE)
 	@touch $@
 
 .venv/.agents: pyproject.toml constraints.txt | $(BIN)/pip
@@ -83,6 +87,7 @@ constraints: | $(BIN)/pip
 .venv/.dev: pyproject.toml constraints.txt | $(BIN)/pip
 	@echo "Installing Tidegate and its development tools in .venv"
 	@$(INSTALL) --editable '.[dev]'
+	@$(COMPILE)
 	@touch $@ .venv/.runtime .venv/.agents
 
 $(BIN)/pip:

@@ -51,14 +51,20 @@ def redis_bytes() -> int:
     return int(memory["used_memory"] - memory["mem_clients_normal"] - memory["mem_aof_buffer"])
 
 
+def key_bytes() -> int:
+    """By Redis's count for each key, since its total moves by more than a small run takes."""
+    redis: Any = app.link.node.ledger.redis
+    return sum(redis.memory_usage(key, samples=0) or 0 for key in redis.scan_iter())
+
+
 def growth(unit: str, start: Callable[[int], Run], large: int) -> None:
     """Compares a run with one a tenth of its size, each on new services, from its start to its result."""
     costs = []
     for size in (large // 10, large):
         with services(app, __file__):
             finish(start, 50)
-            before = redis_bytes()
-            costs.append((seconds_of(partial(finish, start, size)) / size, (redis_bytes() - before) / size))
+            before = key_bytes()
+            costs.append((seconds_of(partial(finish, start, size)) / size, (key_bytes() - before) / size))
         row(f"{size:,} {unit}, each", f"{costs[-1][0] * 1000:.3f} ms, {costs[-1][1]:,.0f} bytes of Redis")
     time_ratio, bytes_ratio = (many / few for few, many in zip(*costs, strict=True))
     row(f"{unit}, large over small", f"time {time_ratio:.2f}, memory {bytes_ratio:.2f}", "1.3")

@@ -18,7 +18,8 @@ from tidegate.errors import Unavailable
 from tidegate.ledger.connection import connect
 from tidegate.ledger.fleet import Member, Presence
 
-_TICK_S = 0.1
+_TICK_S = 0.25
+_RECONNECT_S = 0.03
 _LONGEST_TICK_S = 0.5
 
 
@@ -32,11 +33,12 @@ def main() -> None:
     presence = Presence(connect(url), url)
     member = None
     announced = False
+    pause_s = _TICK_S
     patience_s, last = float("inf"), time.monotonic()
     with suppress(psutil.NoSuchProcess, BrokenPipeError):
         # A tool's forked child may hold the pipe open, so the parent is checked too.
         while os.getppid() == worker.pid:
-            if select.select([orders], [], [], _TICK_S)[0]:
+            if select.select([orders], [], [], pause_s)[0]:
                 if not (line := orders.readline()):
                     break
                 if not line.startswith(b"{"):
@@ -52,8 +54,10 @@ def main() -> None:
                 worker.kill()
                 print(f"worker {member.id} was killed: a tool held the GIL past every deadline", file=sys.stderr)
                 break
+            pause_s = _RECONNECT_S
             with suppress(Unavailable):
                 presence.keep(member, time.monotonic())
+                pause_s = _TICK_S
                 announced = announced or bool(os.write(1, b"\n"))
     if member:
         with suppress(Unavailable):

@@ -94,7 +94,7 @@ class Worker:
         consuming = threading.Thread(target=self._consume, args=(on_ready,), name="tidegate-consumer", daemon=True)
         consuming.start()
         clogged = None
-        while not clogged and not self._stopping.wait(0.2) and consuming.is_alive():
+        while not clogged and not self._stopping.wait(0.5) and consuming.is_alive():
             self._lease.announce(quick=self._headers.attempts.caller.quick_tools())
             if clogged := self._clogged():
                 log.warning("worker %s is replacing itself, as %s", self._member.id, clogged)

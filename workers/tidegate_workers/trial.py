@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from datetime import UTC, datetime, timedelta
 from functools import partial
+from importlib import import_module
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -270,6 +271,9 @@ def trial(app: App, tools: Fakes, probes: Fakes, now: datetime | None) -> Iterat
     if now is not None and now.tzinfo is None:
         raise BadInput(f"{now.isoformat()} has no time zone. Give one, such as UTC.")
     faked = _with_fakes(app, tools, probes)
+    # The checker is imported on first use, which should be part of the set-up and not of a test's first run.
+    for module in ("tidegate.plans.library", "networkx"):
+        import_module(module)
     with ExitStack() as stack:
         # Not TMPDIR, whose path may be too long for a socket.
         folder = Path(stack.enter_context(TemporaryDirectory(prefix="tidegate-", dir="/tmp")))

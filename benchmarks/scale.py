@@ -13,6 +13,7 @@ import psutil
 from benchmarks.figures import heading, row, seconds_of, spread, timed
 from benchmarks.services import Services, command, services
 from tidegate import App, Run
+from tidegate.ledger.schedule import Schedule
 
 PATIENCE_S = 3600
 REPEATS = 11
@@ -96,8 +97,9 @@ def sleepers(size: int, idle_s: float) -> None:
         before = redis_bytes()
         with ThreadPoolExecutor(8) as clients:
             list(clients.map(start, range(size)))
-        # The continuation service looks once at each new run. It has caught up when a later timer fires.
-        lateness_s(3)
+        # The continuation service looks once at each new run, which is a cost of starting it and not of its sleep.
+        while Schedule(app.link.node.ledger).any_due(round((time.time() + 3600) * 1000)):
+            time.sleep(0.5)
         row(f"Redis memory for each of {size:,} sleeping runs", f"{(redis_bytes() - before) / size:,.0f} bytes")
         row(f"CPU with {size:,} sleeping runs", cpu(running, idle_s), "2% of a core")
         row("a timer's lateness among them", spread([lateness_s(0.2 + 0.073 * n) for n in range(20)]), "100 ms")

@@ -407,3 +407,18 @@ def test_a_header_task_is_sent_a_release_only_if_it_does_not_know_it(stage):
     assert b'"kind":"decision"' in take(offer.position, known="another")[1]
     assert take(offer.position, known=offer.name) == (["b"], None)
     assert take() == (["c"], None)
+
+
+def test_an_item_that_a_late_success_finishes_keeps_its_place_while_its_repeat_runs(stage):
+    run = stage.start({"each": {"tool": "put", "args": {"name": "a"}, "for_each": [0, 1], "concurrency": 1}})
+    first = stage.begin(run, "each[0]")
+    stage.lose(run, first)
+    repeat = stage.begin(run, "each[0]")
+
+    stage.settle(first)
+    stage.advance(run)
+    assert not stage.state(run).offers
+
+    stage.settle(repeat)
+    stage.advance(run)
+    assert list(stage.state(run).offers) == ["each[1]"]

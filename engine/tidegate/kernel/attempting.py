@@ -74,6 +74,8 @@ def stop(state: RunState, attempt: Attempt, at_ms: int) -> None:
     attempt.ended_ms = attempt.ended_ms or at_ms
     if attempt.step.running is attempt:
         attempt.step.running = None
+        if attempt.step.final:
+            graph.yield_permit(state, attempt.step)
     if not (attempt.is_effect and attempt.held):
         state.held.pop(attempt.claim.nonce, None)
 

@@ -73,7 +73,8 @@ def join_line(state: RunState, step: Step) -> None:
 
 
 def yield_permit(state: RunState, step: Step) -> None:
-    if step.group and step.group.fan and step.permit:
+    # A late success may finish an item whose repeat is still under way.
+    if step.group and step.group.fan and step.permit and not step.running:
         step.permit = False
         step.group.fan.pool.free += 1
         admit(state, step.group)

@@ -412,7 +412,7 @@ def test_a_header_task_is_sent_a_release_only_if_it_does_not_know_it(stage):
 def test_an_item_that_a_late_success_finishes_keeps_its_place_while_its_repeat_runs(stage):
     run = stage.start({"each": {"tool": "put", "args": {"name": "a"}, "for_each": [0, 1], "concurrency": 1}})
     first = stage.begin(run, "each[0]")
-    stage.lose(run, first)
+    stage.recover(alive=())
     repeat = stage.begin(run, "each[0]")
 
     stage.settle(first)
@@ -422,3 +422,5 @@ def test_an_item_that_a_late_success_finishes_keeps_its_place_while_its_repeat_r
     stage.settle(repeat)
     stage.advance(run)
     assert list(stage.state(run).offers) == ["each[1]"]
+    stage.finish(run, "each[1]")
+    assert (run.status(), run.residual()) == ("succeeded", [])

@@ -93,6 +93,8 @@ def _gather(state: RunState, step: Step, fan: Fan, stop: Stop | None) -> Move:
     if not _joined(step):
         return Skipped(step.id, owed=state.stopping)
     count = len(fan.values)
+    if len(fan.items) < count and not (fan.pool.free or fan.broken or state.halts(step)):
+        return Wait()  # for a place that a finished item's repeat still holds
     if fan.broken:
         allowed = f", and {fan.tolerated:,} may" if fan.tolerated else ""
         return Failed(step.id, f"{fan.failed:,} of {count:,} items failed{allowed}; {fan.breach}")
@@ -100,7 +102,7 @@ def _gather(state: RunState, step: Step, fan: Fan, stop: Stop | None) -> Move:
     if len(fan.items) == count and not any(item.cut_short for item in fan.items):
         return Succeeded(step.id)
     reason = stop.reason if stop else "it was stopped"
-    return Failed(step.id, f"{reason}, after {done:,} of {count:,} items", cut_short=True)
+    return Failed(step.id, f"{reason}, after {done:,} of {count:,} items", cut_short=state.stopping)
 
 
 def _call(state: RunState, step: Step, now_ms: int, stop: Stop | None) -> Move:

@@ -1,4 +1,5 @@
 import os
+import signal
 import secrets
 import tempfile
 from contextlib import closing
@@ -7,6 +8,11 @@ from pathlib import Path
 import pytest
 
 from tests.harness import Fleet
+
+
+def pytest_configure():
+    # A shell's background job ignores SIGINT, and so would every process that a test means to interrupt.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture(autouse=True)

@@ -169,7 +169,7 @@ def test_what_the_app_declares_is_checked(tmp_path, monkeypatch):
     with pytest.raises(BadInput, match='Did you mean "order"'):
         mcp.add_to(App("mcp"), **options, tools={"ordre": Declared()})
     monkeypatch.setitem(sys.modules, "mcp", None)
-    with pytest.raises(BadInput, match=r"tidegate\[mcp\]"):
+    with pytest.raises(BadInput, match='its extra "mcp"'):
         mcp.add_to(App("mcp"), command=COMMAND)
 
 

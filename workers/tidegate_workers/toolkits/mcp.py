@@ -32,7 +32,7 @@ __all__ = ["Declared", "Server", "ToolFailed", "add_to"]
 
 log = logging.getLogger(__name__)
 
-_NO_PACKAGE = 'MCP servers need the "mcp" package. Install it with: pip install "tidegate[mcp]"'
+_NO_PACKAGE = 'MCP servers need the "mcp" package. Install Tidegate with its extra "mcp".'
 
 
 @dataclass(frozen=True, kw_only=True)

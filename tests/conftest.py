@@ -1,6 +1,6 @@
 import os
-import signal
 import secrets
+import signal
 import tempfile
 from contextlib import closing
 from pathlib import Path

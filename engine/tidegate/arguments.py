@@ -51,18 +51,7 @@ class Binder:
             raise BadValue(f"validating the arguments raised {type(error).__name__}") from error
 
     def _decode(self, args: bytes) -> dict[str, Any]:
-        if len(args) > MAX_VALUE_BYTES:
-            raise BadValue(f"args {TOO_LARGE}")
-        try:
-            given = msgspec.json.decode(args)
-        except RecursionError:
-            raise BadValue(f"args {TOO_DEEP}") from None
-        except (msgspec.DecodeError, ValueError) as error:
-            raise BadValue(f"args is not valid JSON: {error}") from None
-        if not isinstance(given, dict):
-            raise BadValue(f"args must be an object, but is {kind_of(given)}")
-        if problem := plain_problem(given):
-            raise BadValue(f"{field_name(problem[0][:6])}… {problem[1]}")
+        given = decode_args(args)
         for name in given:
             if name not in self._json_names:
                 raise BadValue(
@@ -248,3 +237,20 @@ def _as_tree(entries: _Defaults) -> dict[str, Any]:
             node = node.setdefault(str(part), {})
         node[str(path[-1])] = value
     return tree
+
+
+def decode_args(args: bytes) -> dict[str, Any]:
+    """Returns a call's arguments as plain JSON within the limits, or raises BadValue."""
+    if len(args) > MAX_VALUE_BYTES:
+        raise BadValue(f"args {TOO_LARGE}")
+    try:
+        given = msgspec.json.decode(args)
+    except RecursionError:
+        raise BadValue(f"args {TOO_DEEP}") from None
+    except (msgspec.DecodeError, ValueError) as error:
+        raise BadValue(f"args is not valid JSON: {error}") from None
+    if not isinstance(given, dict):
+        raise BadValue(f"args must be an object, but is {kind_of(given)}")
+    if problem := plain_problem(given):
+        raise BadValue(f"{field_name(problem[0][:6])}… {problem[1]}")
+    return given

@@ -14,15 +14,15 @@ from referencing import Registry, Resource
 from referencing.exceptions import Unresolvable
 from referencing.jsonschema import DRAFT202012, specification_with
 
+from tidegate.arguments import decode_args
 from tidegate.errors import BadInput
 from tidegate.plans.schemas import Shape
 from tidegate.plans.validation import complaint, validator_for
 from tidegate.schemas import digest_of
 from tidegate.signatures import BadValue, Bound, Signature, dump_value
 from tidegate.tools import Tool
-from tidegate_policies.limits import MAX_VALUE_BYTES
 from tidegate_policies.problems import suggest
-from tidegate_policies.values import TOO_DEEP, TOO_LARGE, field_name, kind_of, plain_problem
+from tidegate_policies.values import field_name, plain_problem
 
 # By any of these, a schema may admit fields that its "properties" do not list.
 _OPENINGS = {
@@ -108,7 +108,7 @@ class SchemaSignature(Signature):
         self.names = Shape.of(self.parameters).fields
 
     def bind(self, args: bytes, defaults: Mapping[str, Any] | None = None) -> Bound:
-        given = _decode(args)
+        given = decode_args(args)
         if self._closed and (unknown := sorted(given.keys() - self.names)):
             raise BadValue(
                 f"{field_name(unknown[:1])}: the tool has no such parameter.{suggest(unknown[0], self.names)}"
@@ -131,22 +131,6 @@ class SchemaSignature(Signature):
         if self._outcome and (fault := self._outcome.fault(msgspec.json.decode(data), "result")):
             raise BadValue(fault)
         return data
-
-
-def _decode(args: bytes) -> dict[str, Any]:
-    if len(args) > MAX_VALUE_BYTES:
-        raise BadValue(f"args {TOO_LARGE}")
-    try:
-        given = msgspec.json.decode(args)
-    except RecursionError:
-        raise BadValue(f"args {TOO_DEEP}") from None
-    except (msgspec.DecodeError, ValueError) as error:
-        raise BadValue(f"args is not valid JSON: {error}") from None
-    if not isinstance(given, dict):
-        raise BadValue(f"args must be an object, but is {kind_of(given)}")
-    if problem := plain_problem(given):
-        raise BadValue(f"{field_name(problem[0][:6])}… {problem[1]}")
-    return given
 
 
 class SchemaTool(Tool[..., Any]):

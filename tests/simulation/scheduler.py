@@ -23,6 +23,8 @@ class Scheduler:
         self.violation = None
         self.tally = Counter()
         self.story = None  # a list, when a schedule is replayed to be read
+        # A real worker sends its fibers' commands in order, which its guesses need and its guarantees must not.
+        self._in_order = random.random() < 0.6
         self._timers = []
         self._order = count()
 
@@ -64,7 +66,10 @@ class Scheduler:
         if not runnable:
             return False
         draw = self.random.random()
-        process, callback = runnable.pop(int(draw * len(runnable)))
+        chosen = int(draw * len(runnable))
+        if self._in_order:
+            chosen = next(index for index, (owner, _) in enumerate(runnable) if owner is runnable[chosen][0])
+        process, callback = runnable.pop(chosen)
         if process and process.dead:
             return True
         if process and process.frozen_until_us > self.now_us:
@@ -88,10 +93,15 @@ class Process(Fibers):
         self.suspected = False  # it has been taken for dead
         self.frozen_until_us = 0
         self.fibers = {}
+        self._beginners = []
         self.restart = None  # of an agent
 
     def spawn(self, work):
         self.soon(lambda: greenlet(self._run, self.scheduler.hub).switch(work))
+
+    def begin(self, work):
+        self._beginners.append(getcurrent())
+        greenlet(self._run, self.scheduler.hub).switch(work)
 
     def soon(self, callback):
         self.scheduler.runnable.append((self, callback))
@@ -99,7 +109,7 @@ class Process(Fibers):
     def pause(self):
         if self.dead:
             raise GreenletExit
-        return self.scheduler.hub.switch()
+        return (self._beginners.pop() if self._beginners else self.scheduler.hub).switch()
 
     def give_way(self):
         self.soon(getcurrent().switch)
@@ -126,3 +136,5 @@ class Process(Fibers):
                 self.scheduler.fail("the engine crashed", traceback.format_exc())
         finally:
             del self.fibers[getcurrent()]
+            if self._beginners:
+                getcurrent().parent = self._beginners.pop()

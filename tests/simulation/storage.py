@@ -115,6 +115,8 @@ class Storage:
         # In the same trip, so that watching costs none of its own.
         watched = audit.watch(last[3])
         *replies, lines, board, due = self.ask([*commands, *watched.questions()])
+        if b'"drafted"' in last[3 + last[2]]:
+            self._scheduler.tally["drafts: " + ("wrong" if replies[-1][1] else "right")] += 1
         audit.saw(watched, lines, board, due)
         while self._blocked:
             self._blocked.pop().give(True)

@@ -37,6 +37,7 @@ def test_the_guarantees_hold_over_schedules_that_meet_every_feature(bench):
         assert not result.violation, str(result)
         tally.update(result.tally)
     assert [feature for feature in (*FEATURES, *MODES, "open") if not tally[f"feature: {feature}"]] == []
+    assert tally["drafts: right"] and tally["drafts: wrong"]
     verbs = "resolve", "cancel", "resume", "signal", "approve", "reject", "interject"
     assert all(tally[f"people: {verb}"] for verb in verbs)
     assert all(tally[f"effects under: {term}"] for term in TERMS)

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from functools import partial
-from typing import NamedTuple, Protocol, TypeVar
+from typing import Any, NamedTuple, Protocol, TypeVar
 
 from msgspec import Raw
 
@@ -25,6 +25,7 @@ from tidegate.tools import Context
 from tidegate_workers.calling import TIMEOUT, Caller, Invocation, Report
 from tidegate_workers.consulting import Consulting
 from tidegate_workers.fibers import Cell, Fibers
+from tidegate_workers.leading import Lead
 from tidegate_workers.pacing import Pacing, Permit
 from tidegate_workers.planning import Round, round_of
 from tidegate_workers.preparing import Prepared, Unfit, needs_history, prepare
@@ -32,6 +33,7 @@ from tidegate_workers.slots import Slots
 
 T = TypeVar("T")
 STRAGGLER_S = 0.02
+_BRIEF_S = 0.1  # after a longer attempt a trip is not worth a guess
 _CANCEL_S = 0.05
 _RETRY_S = 0.1
 
@@ -50,6 +52,9 @@ class Turn(Protocol):
     def straggles(self) -> None:
         """The attempt is taking its time, so the wave's other steps must not wait for it."""
 
+    def leave_behind(self, record: Callable[[], Settled]) -> None:
+        """Records a drafted receipt, which the task will not wait for."""
+
 
 @dataclass(slots=True)
 class Job:
@@ -58,11 +63,13 @@ class Job:
     grant: Grant
     turn: Turn
     called: bool = False  # from the line at its tool's limits
+    lead: Lead | None = None
     permit: Permit = field(default_factory=Permit)
     overdue: bool = False
     claim: Claim | None = None
     tip: bytes = b""  # of the history that the gate judged
     position: int = 0  # of the claim
+    claimed_us: int = 0  # known only with a lead
     began: float = 0  # its call, on the monotonic clock
     seen: Try | None = None  # as the observer was told of its beginning
 
@@ -124,6 +131,9 @@ class Attempts:
             return self._settle(job, admitted, job.turn.goes_on(call.tool))
         prepared, planning, claimed, asked = admitted
         job.position, job.began = claimed.position, time.monotonic()
+        if job.lead and claimed.sequel:
+            job.lead.claimed(claimed.sequel)
+            job.claimed_us = claimed.sequel.page.now_us
         # Counted from before the request, so that it falls no later than Redis's, whatever this host's clock says.
         # Redis rounds its time down, so up to a millisecond of what it says is left has already gone.
         report = self._call(job, prepared, planning, deadline=asked + (claimed.left_ms - 1) / 1000)
@@ -188,7 +198,7 @@ class Attempts:
 
     def _claim(self, job: Job, claim: Claim, identity: str | None) -> tuple[Claimed | None, float]:
         asked = time.monotonic()
-        return self._node.ledger.claim(job.run, job.release, claim, identity, job.tip), asked
+        return self._node.ledger.claim(job.run, job.release, claim, identity, job.tip, job.lead is not None), asked
 
     def _call(self, job: Job, prepared: Prepared, planning: Round | None, deadline: float) -> Report | None:
         """Returns None for an effect that is still going at its deadline. Its receipt follows when it ends."""
@@ -251,9 +261,22 @@ class Attempts:
             self._app.gate.conduct.tolerance(job.grant.principal) if report.outcome in REJECTED else None,
         )
         sealed = self._node.signer.seal(job.run, receipt)
-        settle = partial(self._node.ledger.settle, worker=self._worker, position=job.position, effect=job.is_effect)
+        record = partial(self._record, job, report, receipt, sealed)
+        if lead := job.lead:
+            took_s = time.monotonic() - job.began
+            brief = take and report.outcome == "done" and job.claimed_us and took_s < _BRIEF_S
+            if brief and (draft := lead.draft(sealed, job.claimed_us + int(took_s * 1e6))):
+                job.turn.leave_behind(partial(record, draft=draft))
+                return Settled(closed=not lead.left)
+            lead.holds = False
         mark = self._node.replicas.mark(job.run) if take and "coordinate" in self._node.signer.key.roles else None
-        settled = self._persist(lambda: settle(job.run, job.release, receipt, sealed, take=take, mark=mark))
+        # A led wave has no list of its own, and one with its number may be another's.
+        return record(take=take and not lead, mark=mark)
+
+    def _record(self, job: Job, report: Report, receipt: Receipt, sealed: bytes, **options: Any) -> Settled:
+        call = job.release.call
+        options.update(worker=self._worker, position=job.position, effect=job.is_effect)
+        settled = self._persist(lambda: self._node.ledger.settle(job.run, job.release, receipt, sealed, **options))
         self._node.observer.ended(job.seen or self._try_of(job), report.outcome, report.result)
         if log.isEnabledFor(logging.INFO):
             about = self._about(job) | {"outcome": report.outcome}

@@ -48,6 +48,9 @@ class Cell(Generic[T]):
             self._fibers.pause()
             if timer:
                 self._fibers.cancel(timer)
+        return self.peek()
+
+    def peek(self) -> T | None:
         return self._given[0] if self._given else None
 
     def _wake(self) -> None:
@@ -86,12 +89,18 @@ class Fibers:
         self._cancelled = 0
         self._order = count()
         self._idle: list[greenlet] = []
+        self._beginners: list[greenlet] = []
         self._thread = threading.Thread(target=self._loop, name="tidegate-fibers", daemon=True)
         self._thread.start()
 
     def spawn(self, work: Callable[[], object]) -> None:
         """Safe from any thread."""
-        self.soon(lambda: (self._idle.pop() if self._idle else greenlet(self._serve)).switch(work))
+        self.soon(lambda: self._idle_fiber().switch(work))
+
+    def begin(self, work: Callable[[], object]) -> None:
+        """From a fiber, which goes on as soon as the new one waits. So the new one's commands are sent first."""
+        self._beginners.append(getcurrent())
+        self._idle_fiber().switch(work)
 
     def soon(self, callback: Callable[[], object]) -> None:
         self._inbox.put(callback)
@@ -118,7 +127,7 @@ class Fibers:
         return answer
 
     def pause(self) -> Any:
-        return self._hub.switch()
+        return (self._beginners.pop() if self._beginners else self._hub).switch()
 
     def at(self, when: float, callback: Callable[[], object]) -> list[Any]:
         timer = [when, next(self._order), callback]
@@ -132,13 +141,16 @@ class Fibers:
             self._timers = sorted(timer for timer in self._timers if timer[2])
             self._cancelled = 0
 
+    def _idle_fiber(self) -> greenlet:
+        return self._idle.pop() if self._idle else greenlet(self._serve, self._hub)
+
     def _serve(self, work: Callable[[], object]) -> None:
         while True:
             try:
                 work()
             except Exception as error:
                 log_crash(log, "a worker's task crashed", error)
-            if len(self._idle) >= _MAX_IDLE:
+            if len(self._idle) >= _MAX_IDLE and not self._beginners:
                 return
             self._idle.append(getcurrent())
             del work

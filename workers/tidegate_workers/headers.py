@@ -15,13 +15,15 @@ from tidegate.ledger.store import Sequel, Settled
 from tidegate.logs import log_crash
 from tidegate.node import Node
 from tidegate_workers.attempts import Attempts, Job
-from tidegate_workers.fibers import Fibers
+from tidegate_workers.fibers import Cell, Fibers
+from tidegate_workers.leading import Lead, may_lead
 from tidegate_workers.slots import Slots
 
 # After this long a header task goes to the back of the queue, so that a long run cannot starve a short one.
 TURN_S = 0.1
 # Steps that end this close together have their dependents released as one wave.
 GATHER_S = 0.005
+_NEAR = 64  # entries that are worth reading before a wave, and not after it
 _WIDE = 16
 _KEPT_S = 1.0
 
@@ -51,7 +53,7 @@ class Headers:
     """All of it runs in fibers."""
 
     def __init__(self, app: App, node: Node, fibers: Fibers, worker: str, queues: tuple[str, ...], slots: int) -> None:
-        self._app = app
+        self.app = app
         self._nudged: set[RunRef] = set()
         self.node = node
         self.fibers = fibers
@@ -63,7 +65,7 @@ class Headers:
 
     def serve(self, hint: Hint) -> bool:
         """Returns True if it closed a wave whose body is still owed."""
-        if hint.run.app != self._app.name or hint.queue not in self.queues:
+        if hint.run.app != self.app.name or hint.queue not in self.queues:
             return False
         self.serving += 1
         try:
@@ -73,12 +75,8 @@ class Headers:
 
     def advance(self, run: RunRef) -> None:
         """The chord's body."""
-        self.guarded(run, partial(self.advance_keeping, run, None))
-
-    def advance_keeping(self, run: RunRef, room: Room | None, sequel: Sequel | None = None) -> Kept | None:
-        if sequel is None:
-            self.forgo_nudge(run)
-        return self.node.coordinator.advance(run, room=room, read=sequel or True)
+        self.forgo_nudge(run)
+        self.guarded(run, partial(self.node.coordinator.advance, run))
 
     def forgo_nudge(self, run: RunRef) -> None:
         """For a caller that is to advance the run on all its entries so far."""
@@ -120,7 +118,8 @@ class Turn:
         self._ends = time.monotonic() + TURN_S
         self._tool = ""  # the last that it ran
         self._left_steps = False
-        self._sequel: Sequel | None = None
+        self._news: Sequel | bool = True  # as `advance` is to read them
+        self._lead: Lead | None = None
 
     def play(self) -> bool:
         headers, run = self._headers, self._hint.run
@@ -131,14 +130,14 @@ class Turn:
         while following:
             wave, steps = following
             self._hint = wave.hint
-            lanes = (partial(headers.guarded, run, partial(self._lane, wave, step)) for step in steps)
+            lanes = (partial(headers.guarded, run, partial(self._lane, wave, step, self._lead)) for step in steps)
             if not any(headers.fibers.gather(lanes)):
                 break
             if not self.goes_on(self._tool):
                 return True
             # The body, in place; and this task stays for the next wave, which spares a message.
             self._left_steps = False
-            following = headers.advance_keeping(run, Room(headers.queues, max(1, headers.slots.free)), self._sequel)
+            following = self._advance()
         if self._left_steps:
             headers.node.courier.send([self._hint._replace(step=None)])
         return False
@@ -158,6 +157,58 @@ class Turn:
             self._hint = hint = self._hint._replace(thin=False)
             headers = self._headers
             headers.fibers.spawn(partial(headers.guarded, hint.run, partial(headers.node.coordinator.widen, hint)))
+
+    def leave_behind(self, record: Callable[[], Settled]) -> None:
+        headers, run = self._headers, self._hint.run
+
+        def behind() -> None:
+            if record().eventful:
+                headers.advance(run)
+
+        headers.fibers.begin(partial(headers.guarded, run, behind))
+
+    def _advance(self) -> Kept | None:
+        """Returns the steps that are kept. Where it leads, their release is then still on its way to Redis."""
+        headers, run = self._headers, self._hint.run
+        lead = Lead(headers.node.replicas, headers.fibers, run)
+        answer: Cell[tuple[Kept | None, Lead | None]] = Cell(headers.fibers)
+
+        def begin(kept: Kept) -> bool:
+            if leads := self._may_lead(kept[0]):
+                lead.left = len(kept[1])
+                answer.give((kept, lead))
+            return leads
+
+        def advance() -> bool:
+            kept, room = None, Room(headers.queues, max(1, headers.slots.free), begin)
+            try:
+                kept = headers.node.coordinator.advance(run, room=room, read=self._news)
+            finally:
+                answer.give((kept, None))
+            return kept is not None
+
+        headers.fibers.begin(partial(headers.guarded, run, partial(lead.open, advance)))
+        kept, self._lead = answer.take() or (None, None)
+        return kept
+
+    def _may_lead(self, wave: Wave) -> bool:
+        return all(may_lead(self._headers.app, call) for call in wave.calls.values())
+
+    def _lead_first(self, wave: Wave) -> None:
+        """Reads the run along with the claims. This worker would have to, as it is the one to close the wave."""
+        headers, run = self._headers, wave.hint.run
+        replicas = headers.node.replicas
+
+        def read() -> bool:
+            with replicas.hold(run) as replica:
+                replica.catch_up()
+            return True
+
+        near = wave.hint.position - replicas.mark(run).seen <= _NEAR
+        if near and self._may_lead(wave) and "coordinate" in headers.node.signer.key.roles:
+            self._lead = lead = Lead(replicas, headers.fibers, run)
+            lead.left = len(wave.calls)
+            headers.fibers.begin(partial(headers.guarded, run, partial(lead.open, read)))
 
     def _take_first(self) -> tuple[Wave, list[str]] | None:
         hint, node = self._hint, self._headers.node
@@ -181,18 +232,26 @@ class Turn:
         decision = opened.entry
         if not isinstance(decision, Decision) or decision.wave != hint.wave or decision.grant is None:
             raise BadEntry("it points at no release")
-        return self._headers.wide.keep(Wave.of(hint, decision, opened.name)), steps
+        wave = self._headers.wide.keep(Wave.of(hint, decision, opened.name))
+        if len(steps) == len(decision.calls):
+            self._lead_first(wave)
+        return wave, steps
 
-    def _lane(self, wave: Wave, step: str | None) -> bool:
+    def _lane(self, wave: Wave, step: str | None, lead: Lead | None) -> bool:
         """Runs steps one after another, and returns whether the last of them closed the wave."""
         headers, run = self._headers, wave.hint.run
         while step:
             release = wave.release(step)
-            settled = (
-                release and headers.attempts.make(Job(run, release, wave.grant, self, step == wave.hint.step))
-            ) or self._pass(wave)
+            job = release and partial(Job, run, release, wave.grant, self, step == wave.hint.step, lead)
+            settled = job and headers.attempts.make(job())
+            if job and lead and not settled:
+                # Its claim may have overtaken its release, as when Redis has to be sent a script again.
+                settled = lead.is_recorded() and headers.attempts.make(job())
+                if not settled:
+                    return False
+            settled = settled or self._pass(wave)
             if settled.closed:
-                self._sequel = settled.sequel
+                self._news = settled.sequel or not (lead and lead.holds)
                 headers.forgo_nudge(run)
                 return True
             if settled.eventful:

@@ -81,18 +81,16 @@ class _CrashingLedger(Ledger):
         self.claimed: set[str] = set()
         self._doomed: dict[str | None, Member] = {}
 
-    def claim(
-        self, run: RunRef, release: Release, claim: Claim, identity: str | None = None, tip: bytes = b""
-    ) -> Claimed | None:
+    def claim(self, run: RunRef, release: Release, claim: Claim, *more: Any, **options: Any) -> Claimed | None:
         self.claims += 1
         self.claimed.add(claim.step)
         points = self.crashes.get(claim.step)
         if not points or release.call.probe:
-            return super().claim(run, release, claim, identity, tip)
+            return super().claim(run, release, claim, *more, **options)
         worker = Member(f"crashed-{claim.nonce[:6]}", "worker")
         # On the roster as it claims, and dead only at the chosen point.
         self.roster.living.append(worker)
-        claimed = super().claim(run, release, msgspec.structs.replace(claim, worker=worker.id), identity, tip)
+        claimed = super().claim(run, release, msgspec.structs.replace(claim, worker=worker.id), *more, **options)
         if claimed and (claimed.twin or claimed.overtaken):
             self.roster.kill(worker)
             return claimed
@@ -105,7 +103,7 @@ class _CrashingLedger(Ledger):
     def settle(self, run: RunRef, release: Release, receipt: Receipt, sealed: bytes, **options: Any) -> Settled:
         if worker := self._doomed.pop(receipt.nonce, None):
             self.roster.kill(worker)
-            return Settled(untaken=1)
+            return Settled(eventful=bool(options.get("draft")), untaken=1)
         return super().settle(run, release, receipt, sealed, **options)
 
 

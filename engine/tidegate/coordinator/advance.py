@@ -1,9 +1,9 @@
 """The one function that moves a run. It is idempotent, and safe to call from anywhere."""
 
 from collections import defaultdict
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from contextlib import suppress
-from typing import NamedTuple
+from dataclasses import dataclass
 
 from msgspec.structs import replace
 
@@ -14,7 +14,7 @@ from tidegate.coordinator.sizing import Sizing
 from tidegate.errors import Unavailable
 from tidegate.kernel.decide import Census, decide, wake_ms
 from tidegate.kernel.entries import Call, Decision, Heard, Start
-from tidegate.kernel.seals import RunRef
+from tidegate.kernel.seals import RunRef, name_of
 from tidegate.keys import Signer
 from tidegate.ledger.cache import Replica, Replicas
 from tidegate.ledger.fleet import Fleet
@@ -22,11 +22,14 @@ from tidegate.ledger.store import WATCH_MS, Ledger, Sequel
 from tidegate.telemetry.context import own_traceparent
 
 
-class Room(NamedTuple):
+@dataclass(slots=True)
+class Room:
     """What a worker offers to run itself, in place of messages."""
 
     queues: Collection[str]
-    slots: int
+    slots: int  # 0 once they are used
+    # Is shown a wave that is kept whole, just before its commit. It returns whether the worker has begun on it.
+    lead: Callable[[Kept], bool]
 
 
 class Coordinator:
@@ -103,7 +106,10 @@ class Coordinator:
                 replica.take_up(read if isinstance(read, Sequel) else None)
             before = replica.state.status, replica.state.timed
             while decision := decide(replica.state, replica.now_ms, census, news):
-                kept = self._commit(replica, decision, None if kept else room) or kept
+                if decision.verdicts and replica.ahead:
+                    replica.catch_up()  # for Redis's own time, or a sleep could be a little short
+                else:
+                    kept = self._commit(replica, decision, room) or kept
             state = replica.state
             moved = self._family.survey(replica, kept, report or before != (state.status, state.timed))
             now_ms, next_ms = replica.now_ms, wake_ms(state)
@@ -122,23 +128,34 @@ class Coordinator:
         for call in decision.calls:
             queues[call.queue].append(call)
         thin = {queue: self._sizing.is_quick(run.app, queue, calls) for queue, calls in queues.items()}
-        own = next((queue for queue in queues if queue in room.queues), None) if room else None
+        own = next((queue for queue in queues if queue in room.queues), None) if room and room.slots else None
         mine = queues[own][: room.slots if thin[own] else 1] if room and own else []
+        sealed = self._signer.seal(run, decision)
 
+        def hint_for(queue: str, position: int) -> Hint:
+            return Hint(run, decision.wave, queue, position, replica.now_ms, thin[queue])
+
+        def keep(queue: str, position: int) -> Kept:
+            return Wave.of(hint_for(queue, position), decision, name_of(run, sealed)), [call.step for call in mine]
+
+        whole = len(mine) == len(decision.calls)
+        led = keep(own, replica.mark.seen) if own and whole else None
+        if room and led and room.lead(led):
+            room.slots = 0
         recorded = self._observer.deciding(replica.state, decision, replica.now_ms)
-        position = replica.append(decision, self._signer.seal, mine)
+        position = replica.append(decision, lambda *_: sealed, mine)
         if position is None:
             return None
         if recorded:
             recorded()
 
-        kept, hints = None, []
-        for queue, calls in queues.items():
-            hint = Hint(run, decision.wave, queue, position, replica.now_ms, thin[queue])
+        hints = []
+        for queue, calls in () if whole else queues.items():
             size = self._sizing.thin if thin[queue] else self._sizing.full
-            hints += [hint] * (size(run.app, queue, len(calls)) - (queue == own))
-            if queue == own and (offer := replica.state.offers.get(mine[0].step)):
-                kept = Wave.of(hint, decision, offer.name), [call.step for call in mine]
+            hints += [hint_for(queue, position)] * (size(run.app, queue, len(calls)) - (queue == own))
         if hints:
             self._courier.send(hints)
-        return kept
+        if not (room and own):
+            return None
+        room.slots = 0
+        return led if led and led[0].hint.position == position else keep(own, position)

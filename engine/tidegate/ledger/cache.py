@@ -10,11 +10,14 @@ from tidegate.kernel.entries import Call, Decision, Entry, Input, Start
 from tidegate.kernel.fold import fold
 from tidegate.kernel.seals import RunRef, Trust
 from tidegate.kernel.state import RunState
-from tidegate.ledger.store import Ledger, Mark, Page, Sequel
+from tidegate.ledger.store import Draft, Ledger, Mark, Page, Sequel
 
 _MAX_RUNS = 2000
 _MAX_BYTES = 64 * 1024 * 1024
 _ALWAYS_KEPT = 8  # a run larger than the whole cache must not be read from its start for every decision
+# A wrong draft has its run read again from the start, so only a short run may draft, or one whose drafts have paid.
+_SHORT_BYTES = 1024 * 1024
+_BYTES_PER_DRAFT = 2048
 
 Seal = Callable[[RunRef, Entry], bytes]
 AnyLock = AbstractContextManager[object, None]
@@ -27,7 +30,9 @@ class Replica:
 
     def __init__(self, run: RunRef, ledger: Ledger, trust: Trust) -> None:
         self.run = run
-        self.now_ms = 0
+        self.now_us = 0
+        self.misled = False  # by a draft, so it makes no more
+        self._drafts = 0
         self.counted_bytes = 0
         self._ledger = ledger
         self._trust = trust
@@ -37,6 +42,11 @@ class Replica:
         self.state = RunState(self.run)
         self.mark = Mark()
         self.bytes = 0
+        self.ahead = False  # of what it has heard from the ledger
+
+    @property
+    def now_ms(self) -> int:
+        return self.now_us // 1000
 
     def catch_up(self, page: Page | None = None) -> None:
         """Verifies all new entries, beginning with any that a script has just returned."""
@@ -45,7 +55,8 @@ class Replica:
             page = None
         while True:
             page = page or self._ledger.read(self.run, self.mark)
-            self.now_ms = page.now_ms
+            self.now_us, self.misled = page.now_us, self.misled or (self.ahead and page.length < 0)
+            self.ahead = False
             if page.length < 0:
                 self.reset()
             else:
@@ -57,6 +68,27 @@ class Replica:
     def take_up(self, sequel: Sequel | None) -> None:
         """Catches up, and reads only if others have moved this replica since the sequel's mark."""
         self.catch_up(sequel.page if sequel and sequel.mark == self.mark else None)
+
+    def follow(self, sequel: Sequel) -> bool:
+        """Returns whether the replica now reaches at least as far as the sequel. It never reads."""
+        if sequel.mark == self.mark:
+            self.now_us = max(self.now_us, sequel.page.now_us)
+            self._absorb(sequel.page.lines)
+        return self.mark.seen >= sequel.page.length
+
+    def draft(self, sealed: bytes, at_us: int) -> Draft | None:
+        """Folds a receipt that is about to be sent. If it lands otherwise, the next read or commit finds that out.
+
+        That is as after a failover: the replica's history is not the ledger's, and nothing can be appended on it.
+        """
+        if self.misled or self.bytes + len(sealed) > _SHORT_BYTES + _BYTES_PER_DRAFT * self._drafts:
+            return None
+        self.now_us = max(self.now_us, at_us)
+        draft = Draft(self.mark, self.now_us)
+        self._absorb([b"%d %b" % (self.now_us, sealed)])
+        self._drafts += 1
+        self.ahead = True
+        return draft
 
     def append(self, entry: Start | Input | Decision, seal: Seal, kept: Sequence[Call] = ()) -> int | None:
         """Returns the entry's position, or None if another came first. Either way it catches up."""

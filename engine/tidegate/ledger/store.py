@@ -21,6 +21,7 @@ from tidegate.ledger.wire import Command, Trip
 
 # Enough of a line to hold its time in microseconds and its signature or nonce, which no other history shares.
 _TIP_BYTES = 120
+_LEEWAY_US = 250_000  # by which a drafted time may lie behind Redis's
 WATCH_MS = 1000  # after any entry, the continuation service looks at the run within this time
 
 
@@ -40,10 +41,14 @@ class Mark(NamedTuple):
 
 
 class Page(NamedTuple):
-    now_ms: int
+    now_us: int
     length: int  # -1: the reader's history is not the ledger's
     lines: list[bytes]
     position: int = -1  # of the entry that a commit appended
+
+    @property
+    def now_ms(self) -> int:
+        return self.now_us // 1000
 
 
 class Sequel(NamedTuple):
@@ -53,11 +58,19 @@ class Sequel(NamedTuple):
     page: Page
 
 
+class Draft(NamedTuple):
+    """Where, and with what time, a replica has folded a receipt that the ledger does not have yet."""
+
+    mark: Mark
+    at_us: int
+
+
 class Claimed(NamedTuple):
     position: int
     left_ms: int
     twin: bytes | None = None  # then nothing was claimed
     overtaken: int = 0  # likewise, since the gate judged without a claim that has come since
+    sequel: Sequel | None = None  # the claim's own line
 
 
 @dataclass(slots=True)
@@ -132,7 +145,13 @@ class Ledger:
         return line
 
     def claim(
-        self, run: RunRef, release: Release, claim: Claim, identity: str | None = None, tip: bytes = b""
+        self,
+        run: RunRef,
+        release: Release,
+        claim: Claim,
+        identity: str | None = None,
+        tip: bytes = b"",
+        with_sequel: bool = False,
     ) -> Claimed | None:
         """`tip` is that of the history in which the gate found the claim's grounds."""
         call = release.call
@@ -143,10 +162,16 @@ class Ledger:
             given.update(seen=claim.grounds.seen, stale=claim.grounds.until_ms or False)
         if call.before_ms is not None:
             given["before"] = call.before_ms
+        if with_sequel:
+            given["tip"] = _TIP_BYTES
         keys = (names.held(names.keys_of(run).shard, claim.worker),)
         line = b" ".join((UNSIGNED, UNSIGNED, encode(claim)))
         claimed = self._call("claim", run, keys, given, line, tip, confirm=claim.impact != "observe")
-        return Claimed(*claimed) if claimed else None
+        match claimed:
+            case [position, left_ms, _, _, bytes(before), now_us]:
+                page = Page(now_us, position + 1, [b"%d %b" % (now_us, line)])
+                return Claimed(position, left_ms, sequel=Sequel(Mark(position, before), page))
+        return Claimed(*claimed[:4]) if claimed else None
 
     def settle(
         self,
@@ -160,14 +185,17 @@ class Ledger:
         effect: bool = False,
         take: bool = False,
         mark: Mark | None = None,
+        draft: Draft | None = None,
     ) -> Settled:
         """Records a receipt. `position` is its claim's; `take` asks for the wave's next step in the same trip.
 
-        With a `mark`, a receipt that closes its wave also brings back the entries since.
+        With a `mark`, a receipt that closes its wave also brings back the entries since. One that does not land
+        as its `draft` says is recorded all the same, and is eventful.
         """
         keys = [names.held(names.keys_of(run).shard, worker), names.todo(run, release.wave, release.call.queue)]
         if release.call.once:
             keys.append(names.stir(run))
+        mark = draft.mark if draft else mark
         given = {
             "step": receipt.step,
             "release": receipt.release,
@@ -179,6 +207,8 @@ class Ledger:
             "take": take,
             "seen": mark.seen if mark else False,
         }
+        if draft:
+            given.update(drafted=draft.at_us, leeway=_LEEWAY_US)
         tip = mark.tip if mark else b""
         closed, eventful, following, untaken, page = self._call("settle", run, keys, given, sealed, tip, confirm=effect)
         following = following.decode(errors="replace") if following else None

@@ -1,6 +1,7 @@
 -- Begins an attempt at a step whose slot is open. Returns the claim's position and the milliseconds left, or nothing;
 -- or, for an effect that a model proposed, the step that has already claimed the same one; or word that the gate must
--- judge again, so that two calls cannot both spend the last of a budget.
+-- judge again, so that two calls cannot both spend the last of a budget. If asked, it also returns the start of the
+-- line before the claim and the time, which is all that its worker lacks to verify the claim without a read.
 --
 -- KEYS[4] the worker's held claims
 
@@ -10,7 +11,7 @@ if not slot or slot.release ~= given.release then
   return redis.call('HEXISTS', KEYS[4], given.nonce) == 1 and {0, 0}
 end
 
-local position, deadline
+local position, deadline, tip
 if slot.nonce then
   if slot.nonce ~= given.nonce then return false end
   -- The reply was lost. The same nonce succeeds again, and writes again so that waiting for replicas covers it.
@@ -24,10 +25,11 @@ else
     if twin and twin ~= given.step and twin ~= given.supersedes then return {0, 0, twin} end
     redis.call('HSET', board, 'e:' .. given.identity, given.step)
   end
+  tip = given.tip and string.sub(redis.call('LINDEX', log, -1), 1, given.tip)
   position, deadline = append(ARGV[2]) - 1, now + given.timeout
   if given.seen then redis.call('HSET', board, 'judged', position + 1) end
 end
 local claimed = string.format('%s %s %s %d %.0f', slot.wave, slot.release, given.nonce, position, deadline)
 redis.call('HSET', board, 's:' .. given.step, claimed)
 redis.call('HSET', KEYS[4], given.nonce, given.member)
-return {position, deadline - now}
+return {position, deadline - now, false, 0, tip or false, micros}

@@ -4,12 +4,12 @@
 -- KEYS[4..7] the bell, the app's runs, the shard's apps and the stir; KEYS[8..] a todo list for each of given.todo
 -- The indexes by status and by label are named after the app's runs, and share its hash tag.
 
-if not continues() then return {now, -1, {}, -1} end
+if not continues() then return {micros, -1, {}, -1} end
 local length = redis.call('LLEN', log)
 local fence, status, started = unpack(redis.call('HMGET', board, 'fence', 'status', 'started'))
 if math.max(tonumber(fence or 0), given.strict and length or 0) > given.seen then
   if given.seen == 0 then write_again() end
-  return {now, length, (tail(given.seen)), -1}
+  return {micros, length, (tail(given.seen)), -1}
 end
 
 length = append(ARGV[2])
@@ -55,4 +55,4 @@ elseif given.resumed then
 end
 -- A child stays due until its parent has heard of its end.
 if given.ended and not given.child then redis.call('ZREM', due, given.member) else watch() end
-return {now, length, (tail(given.seen)), length - 1}
+return {micros, length, (tail(given.seen)), length - 1}

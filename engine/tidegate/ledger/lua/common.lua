@@ -19,8 +19,8 @@
 
 local log, board, due = KEYS[1], KEYS[2], KEYS[3]
 
-local function append(entry)
-  return redis.call('RPUSH', log, stamp .. ' ' .. entry)
+local function append(entry, at)
+  return redis.call('RPUSH', log, (at or stamp) .. ' ' .. entry)
 end
 
 -- A length proves nothing, because after a failover a log can regrow to the same one.
@@ -46,9 +46,9 @@ end
 
 -- Returns the time, the log's length and the next entries; or a length of -1 if the caller's history is not this one.
 local function read()
-  if not continues() then return {now, -1, {}} end
+  if not continues() then return {micros, -1, {}} end
   local lines, length = tail(given.seen)
-  return {now, length, lines}
+  return {micros, length, lines}
 end
 
 local function slot_of(step)

@@ -1,0 +1,64 @@
+"""Lets a header task that has a whole wave go on without waiting for Redis, so that the wave costs one trip.
+
+Its receipts, the next release and that release's claims then share an fsync. Each is still granted by its own script,
+and a tool is called only once its claim is, so a wrong guess costs time and nothing else.
+"""
+
+from collections.abc import Callable
+
+from tidegate.app import App
+from tidegate.kernel.entries import Call
+from tidegate.kernel.seals import RunRef
+from tidegate.ledger.cache import Replicas
+from tidegate.ledger.store import Draft, Sequel
+from tidegate_workers.fibers import Cell, Fibers
+from tidegate_workers.preparing import needs_history
+
+
+def may_lead(app: App, call: Call) -> bool:
+    """Whether the call can be judged before its release is recorded, with no trace if it never is."""
+    tool = app.tools.get(call.tool)
+    if tool is None or tool.plans or tool.limit or call.probe or call.poll:
+        return False
+    return not (app.gate.asks_outside(call.tool) or needs_history(app, call))
+
+
+class Lead:
+    """One wave. It guesses that nobody else writes to the run meanwhile."""
+
+    def __init__(self, replicas: Replicas, fibers: Fibers, run: RunRef) -> None:
+        self._replicas = replicas
+        self._run = run
+        self._opened: Cell[bool] = Cell(fibers)
+        self._claims: list[Sequel] = []
+        self.left = 0  # steps with no drafted receipt
+        self.holds = True  # until a receipt goes undrafted, which the replica then lacks
+
+    def open(self, work: Callable[[], bool]) -> None:
+        """`work` brings the replica as far as the wave's release, and returns whether that is recorded."""
+        recorded = False
+        try:
+            recorded = work()
+        finally:
+            self._opened.give(recorded)
+
+    def is_recorded(self) -> bool:
+        return bool(self._opened.take())
+
+    def claimed(self, sequel: Sequel) -> None:
+        self._claims.append(sequel)
+
+    def draft(self, sealed: bytes, at_us: int) -> Draft | None:
+        """Returns None, for this receipt and all that follow, unless the run has nothing else under way."""
+        if not (self.holds and self._opened.peek()):
+            return None
+        with self._replicas.hold(self._run) as replica:
+            claims, self._claims = self._claims, []
+            for sequel in claims:
+                self.holds = self.holds and replica.follow(sequel)
+            state = replica.state
+            if not self.holds or state.offers or len(state.held) != self.left:
+                return None
+            if draft := replica.draft(sealed, at_us):
+                self.left -= 1
+            return draft

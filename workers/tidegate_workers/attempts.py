@@ -105,20 +105,21 @@ class Attempts:
         if name in self._making:
             return None
         self._making.add(name)
+        taken = self._slots.take(alone=job.release.call.alone)
         try:
             return self._make_in_turn(job)
         finally:
+            self._slots.give_back(taken)
             self._making.discard(name)
 
     def _make_in_turn(self, job: Job) -> Settled | None:
-        with self._slots.attempt(alone=job.release.call.alone):
-            if not self._pacing.admit(job.run, job.release, job.grant, job.permit, called=job.called):
-                return None
-            try:
-                return self._make(job)
-            finally:
-                if not job.overdue:
-                    self._persist(lambda: self._pacing.release(job.permit))
+        if not self._pacing.admit(job.run, job.release, job.grant, job.permit, called=job.called):
+            return None
+        try:
+            return self._make(job)
+        finally:
+            if job.permit.limiter and not job.overdue:
+                self._persist(lambda: self._pacing.release(job.permit))
 
     def _make(self, job: Job) -> Settled | None:
         call = job.release.call
@@ -239,9 +240,12 @@ class Attempts:
         self.overdue -= 1
         self._persist(lambda: self._pacing.release(job.permit))
         if report and job.is_effect:
-            with self._slots.working():
+            self._slots.busy += 1
+            try:
                 self._settle(job, report, take=False)
                 self._persist(lambda: self._node.coordinator.advance(job.run))
+            finally:
+                self._slots.busy -= 1
 
     def _settle(self, job: Job, report: Report, take: bool, ask: Ask | None = None) -> Settled:
         call = job.release.call

@@ -11,6 +11,7 @@ from tidegate.coordinator.hints import Hint, Kept, Wave
 from tidegate.errors import Unavailable
 from tidegate.kernel.entries import Decision
 from tidegate.kernel.seals import BadEntry, RunRef, unseal
+from tidegate.kernel.steps import Release
 from tidegate.ledger.store import Sequel, Settled
 from tidegate.logs import log_crash
 from tidegate.node import Node
@@ -86,26 +87,27 @@ class Headers:
         """Advances a run in a moment, without waiting for its wave's stragglers."""
 
         def later() -> None:
-            with self.slots.working():
-                self.fibers.sleep(GATHER_S)
-                if run in self._nudged:
-                    self.advance(run)
+            self.fibers.sleep(GATHER_S)
+            if run in self._nudged:
+                self.advance(run)
 
         if run not in self._nudged:
             self._nudged.add(run)
-            self.fibers.spawn(later)
+            self.fibers.spawn(partial(self.guarded, run, later))
 
     def guarded(self, run: RunRef, work: Callable[[], object]) -> bool:
         """Whatever goes wrong here, the run is still due, and the continuation service takes it up."""
-        with self.slots.working():
-            try:
-                return work() is True
-            except Unavailable as error:
-                log.warning("%s", error)
-            except BadEntry as error:
-                log.warning("run %s: a hint was passed by, as %s", run.id, error, extra={"run": run.id})
-            except Exception as error:
-                log_crash(log, f"run {run.id} could not be served", error, run=run.id)
+        self.slots.busy += 1
+        try:
+            return work() is True
+        except Unavailable as error:
+            log.warning("%s", error)
+        except BadEntry as error:
+            log.warning("run %s: a hint was passed by, as %s", run.id, error, extra={"run": run.id})
+        except Exception as error:
+            log_crash(log, f"run {run.id} could not be served", error, run=run.id)
+        finally:
+            self.slots.busy -= 1
         return False
 
 
@@ -242,11 +244,10 @@ class Turn:
         headers, run = self._headers, wave.hint.run
         while step:
             release = wave.release(step)
-            job = release and partial(Job, run, release, wave.grant, self, step == wave.hint.step, lead)
-            settled = job and headers.attempts.make(job())
-            if job and lead and not settled:
+            settled = release and self._make(wave, release, lead)
+            if lead and release and not settled:
                 # Its claim may have overtaken its release, as when Redis has to be sent a script again.
-                settled = lead.is_recorded() and headers.attempts.make(job())
+                settled = self._make(wave, release, lead) if lead.is_recorded() else None
                 if not settled:
                     return False
             settled = settled or self._pass(wave)
@@ -261,6 +262,10 @@ class Turn:
             step = settled.following
             self._left_steps |= bool(settled.untaken)
         return False
+
+    def _make(self, wave: Wave, release: Release, lead: Lead | None) -> Settled | None:
+        called = release.call.step == wave.hint.step
+        return self._headers.attempts.make(Job(wave.hint.run, release, wave.grant, self, called, lead))
 
     def _pass(self, wave: Wave) -> Settled:
         if not self.goes_on(""):

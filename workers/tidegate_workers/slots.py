@@ -1,8 +1,6 @@
 """Bounds the attempts under way in a worker, in the order in which they asked, and lets a suspect run alone."""
 
 from collections import deque
-from collections.abc import Iterator
-from contextlib import contextmanager
 
 from tidegate_workers.fibers import Cell, Fibers
 
@@ -16,27 +14,19 @@ class Slots:
         self.busy = 0  # all that a drain must wait for
         self.draining = False
 
-    @contextmanager
-    def working(self) -> Iterator[None]:
-        self.busy += 1
-        try:
-            yield
-        finally:
-            self.busy -= 1
-
-    @contextmanager
-    def attempt(self, *, alone: bool) -> Iterator[None]:
+    def take(self, *, alone: bool) -> int:
+        """Waits for its turn. Returns how many it took, which must be given back."""
         needed = self.total if alone else 1
         if self._line or self.free < needed:
             self._line.append((needed, turn := Cell[bool](self._fibers)))
             turn.take()
         else:
             self.free -= needed
-        try:
-            yield
-        finally:
-            self.free += needed
-            while self._line and self._line[0][0] <= self.free:
-                wanted, turn = self._line.popleft()
-                self.free -= wanted
-                turn.give(True)
+        return needed
+
+    def give_back(self, taken: int) -> None:
+        self.free += taken
+        while self._line and self._line[0][0] <= self.free:
+            wanted, turn = self._line.popleft()
+            self.free -= wanted
+            turn.give(True)

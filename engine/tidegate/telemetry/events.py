@@ -3,7 +3,9 @@
 from collections.abc import Sequence
 from contextlib import suppress
 from hashlib import blake2b
-from typing import Any
+from typing import Annotated, Any
+
+import msgspec
 
 from tidegate.errors import Unavailable
 from tidegate.ledger import names
@@ -26,6 +28,26 @@ _TYPES = {
     **dict.fromkeys(("waiting", "approval"), "task-waiting"),
     **dict.fromkeys(("retry", "raised", "timeout", "abandoned", "lost"), "task-retried"),
 }
+Seconds = Annotated[float, msgspec.Meta(ge=0, le=1e11)]
+
+
+class Event(msgspec.Struct, gc=False):
+    """Messages are untrusted, and Flower would make an attribute of any field."""
+
+    type: Annotated[str, msgspec.Meta(pattern="^task-(started|succeeded|failed|retried|waiting|skipped|in_doubt)$")]
+    uuid: Annotated[str, msgspec.Meta(pattern="^[0-9a-f]{32}$")]
+    hostname: str
+    name: str
+    kwargs: dict[str, str | int | None]
+    routing_key: str
+    retries: int
+    received: Seconds
+    started: Seconds
+    timestamp: Seconds
+    runtime: Seconds | None
+    exception: str | None
+    order: int
+    final: bool
 
 
 def celery_of(node: Node) -> Any:
@@ -45,7 +67,7 @@ class Events:
     def __init__(self, node: Node) -> None:
         self.peer = Peer()
         self._node = node
-        self._dispatcher: Any = None
+        self._producer: Any = None
 
     def take(self, notes: Sequence[Note], last: bool) -> None:
         steps = [note for note in notes if isinstance(note, StepNote)]
@@ -62,7 +84,7 @@ class Events:
         return False
 
     def _deliver(self, notes: list[StepNote]) -> None:
-        kept = self._dispatcher is not None
+        kept = self._producer is not None
         try:
             self._publish(notes)
             self.peer.answered()
@@ -75,43 +97,43 @@ class Events:
                 self.peer.failed(f"steps are not reaching Flower, as the broker cannot be used: {type(error).__name__}")
 
     def _publish(self, notes: list[StepNote]) -> None:
-        celery = celery_of(self._node)
+        """As Celery's dispatcher would publish a buffer, which costs it five times as much."""
+        from celery.events import get_exchange
+
         with self.peer.asking():
-            if self._dispatcher is None:
-                connection = celery.connection_for_write().ensure_connection(max_retries=0)
-                self._dispatcher = celery.events.Dispatcher(
-                    connection, buffer_while_offline=False, buffer_group={"task"}, buffer_limit=_BATCH
+            if self._producer is None:
+                connection = celery_of(self._node).connection_for_write().ensure_connection(max_retries=0)
+                self._producer = connection.Producer(exchange=get_exchange(connection, EXCHANGE))
+            for first in range(0, len(notes), _BATCH):
+                body = msgspec.json.encode([_event(note) for note in notes[first : first + _BATCH]])
+                self._producer.publish(
+                    body, "task.multi", "transient", content_type="application/json", content_encoding="utf-8"
                 )
-            for note in notes:
-                self._dispatcher.hostname = worker_name(note.run.app, note.worker or NO_WORKER)
-                self._dispatcher.send(_TYPES[note.what], **_fields(note))
-            self._dispatcher.flush()
 
     def _disconnect(self) -> None:
-        dispatcher, self._dispatcher = self._dispatcher, None
+        producer, self._producer = self._producer, None
         with suppress(Exception):
-            dispatcher.connection.collect()
+            producer.connection.collect()
 
 
-def _fields(note: StepNote) -> dict[str, Any]:
-    began = note.began_ns / 1e9
-    fields = {
-        "uuid": blake2b(f"{note.run.app}\0{note.run.id}\0{note.step}".encode(), digest_size=16).hexdigest(),
-        "name": note.tool,
-        "kwargs": {"run": note.run.id, "step": note.step, "wave": note.wave or None},
-        "routing_key": note.queue,
-        "retries": max(0, note.attempt - 1),
-        "received": note.released_ms / 1000 or began,
-        "started": began,
-        "timestamp": note.ended_ns / 1e9,
+def _event(note: StepNote) -> Event:
+    began, kind = note.began_ns / 1e9, _TYPES[note.what]
+    over = note.what not in ("running", "waiting", "approval", "skipped")
+    cause = f"{note.what}: {note.cause}" if note.cause else note.what
+    return Event(
+        type=kind,
+        uuid=blake2b(f"{note.run.app}\0{note.run.id}\0{note.step}".encode(), digest_size=16).hexdigest(),
+        hostname=worker_name(note.run.app, note.worker or NO_WORKER),
+        name=note.tool,
+        kwargs={"run": note.run.id, "step": note.step, "wave": note.wave or None},
+        routing_key=note.queue,
+        retries=max(0, note.attempt - 1),
+        received=note.released_ms / 1000 or began,
+        started=began,
+        timestamp=note.ended_ns / 1e9,
+        runtime=max(0, note.ended_ns - note.began_ns) / 1e9 if over else None,
+        exception=cause if over and kind != "task-succeeded" else None,
         # Batches from different processes may overtake each other. An effect that is done is done, however late.
-        "order": 2 * note.position + (note.what != "running"),
-        "final": note.what == "done" and note.impact != "observe",
-        "exception": None,
-        "runtime": None,
-    }
-    if note.what not in ("running", "waiting", "approval", "skipped"):
-        fields["runtime"] = max(0, note.ended_ns - note.began_ns) / 1e9
-        if _TYPES[note.what] != "task-succeeded":
-            fields["exception"] = f"{note.what}: {note.cause}" if note.cause else note.what
-    return fields
+        order=2 * note.position + (note.what != "running"),
+        final=note.what == "done" and note.impact != "observe",
+    )

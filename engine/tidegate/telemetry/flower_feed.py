@@ -4,7 +4,7 @@ import threading
 import time
 from collections.abc import Callable
 from contextlib import suppress
-from typing import Annotated, Any
+from typing import Any
 
 import msgspec
 from celery import states
@@ -15,32 +15,12 @@ from tidegate.errors import Unavailable
 from tidegate.ledger import names
 from tidegate.ledger.fleet import Member
 from tidegate.node import Node
-from tidegate.telemetry.events import NO_WORKER, celery_of, worker_name
+from tidegate.telemetry.events import NO_WORKER, Event, celery_of, worker_name
 from tidegate.telemetry.pump import Peer
 
 _MOST_STEPS = 20_000  # each costs Flower several kilobytes
 _BEAT_S = 2.0
 _PRESENT_MS = 15_000
-Seconds = Annotated[float, msgspec.Meta(ge=0, le=1e11)]
-
-
-class _Event(msgspec.Struct):
-    """Messages are untrusted, and Flower would make an attribute of any field."""
-
-    type: Annotated[str, msgspec.Meta(pattern="^task-(started|succeeded|failed|retried|waiting|skipped|in_doubt)$")]
-    uuid: Annotated[str, msgspec.Meta(pattern="^[0-9a-f]{32}$")]
-    hostname: str
-    name: str
-    kwargs: dict[str, str | int | None]
-    routing_key: str
-    retries: int
-    received: Seconds
-    started: Seconds
-    timestamp: Seconds
-    runtime: Seconds | None
-    exception: str | None
-    order: int
-    final: bool
 
 
 class Feed:
@@ -86,9 +66,9 @@ class Feed:
 
     def _receive(self, message: Any) -> None:
         with suppress(ValueError, TypeError, RecursionError):
-            self._on_loop(self._show_steps, msgspec.json.decode(message.body, type=list[_Event]))
+            self._on_loop(self._show_steps, msgspec.json.decode(message.body, type=list[Event]))
 
-    def _show_steps(self, events: list[_Event]) -> None:
+    def _show_steps(self, events: list[Event]) -> None:
         state, now = self.state, time.time()
         for event in events:
             if task := state.tasks.data.get(event.uuid):

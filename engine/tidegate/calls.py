@@ -1,7 +1,6 @@
 """One call in an open run: finds the effect that it repeats or records it, and follows its step to an outcome."""
 
 import math
-import time
 from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any
@@ -11,7 +10,6 @@ import msgspec
 from tidegate.admission import check_text
 from tidegate.deciding import plain_json, require_verified
 from tidegate.errors import (
-    OUTAGE_S,
     REFUSAL,
     AlreadyDone,
     BadInput,
@@ -31,6 +29,7 @@ from tidegate.kernel.steps import Step
 from tidegate.ledger.cache import Replica
 from tidegate.ledger.store import Sequel
 from tidegate.node import Node
+from tidegate.waiting import Patience
 from tidegate_policies.limits import MAX_STEPS
 
 
@@ -65,25 +64,16 @@ class OpenCall:
         self._args = plain_json("the arguments", dict(args) if isinstance(args, Mapping) else args or {}, "args")
         self._key = None if key is None else check_text("a call's key", key)
         self._identity = identity(self._tool, msgspec.json.decode(self._args), self._key)
-        self._answered = time.monotonic()
-        self._ends = float("inf") if timeout is None else self._answered + timeout
+        self._patience = Patience(timeout)
         self._patient = patient
         self._own: Propose | None = None
         self._awaited: str | None = None  # a step
 
     def look(self, block_ms: int) -> bool:
         """Returns whether the call has succeeded, and raises for any other outcome."""
-        left_s = self._ends - time.monotonic()
-        try:
-            if self._look(round(max(0, min(left_s * 1000, block_ms)))):
-                return True
-            self._answered = time.monotonic()
-        except Unavailable:
-            # What is recorded outlives a restart of Redis, and so does the wait for it.
-            if self._awaited is None or left_s <= 0 or time.monotonic() - self._answered > OUTAGE_S:
-                raise
-            time.sleep(0.1)
-        if left_s <= 0 and self._awaited:
+        if self._patience.look(self._look, block_ms, lambda: self._awaited):
+            return True
+        if self._patience.spent and self._awaited:
             raise Pending(self._awaited)
         return False
 
@@ -107,7 +97,7 @@ class OpenCall:
             if self._own:
                 with suppress(Unavailable):
                     node.coordinator.advance(run, read=False)
-        return False
+        return block_ms > 0 and self._look(block_ms)
 
     def _enter(self, replica: Replica) -> None:
         """Records the call, or finds the earlier step to wait for. Only a commit may rest on an older read."""

@@ -32,8 +32,6 @@ if TYPE_CHECKING:
 P = ParamSpec("P")
 R = TypeVar("R")
 
-_QUICK_MS = 10
-
 
 def _threaded(method: Callable[Concatenate["Run", P], R]) -> Callable[Concatenate["Run", P], Coroutine[Any, Any, R]]:
     @wraps(method)
@@ -149,9 +147,7 @@ class Run:
         patient: bool = False,
     ) -> Any:
         call = OpenCall(self.link.node, self.ref, tool, args, key, timeout, patient)
-        # A quick tool answers within the first look. After that no thread is held.
-        if not await asyncio.to_thread(lambda: call.look(0) or call.look(_QUICK_MS)):
-            await poll(call.look)
+        await poll(call.look)
         return call.result
 
     def history(self) -> list[PastCall]:

@@ -135,6 +135,9 @@ class Audit:
         elif states:
             self._check_effects(states[0])
         self._check_leftovers(states)
+        for worker in self._simulation.cluster.workers:
+            if worker.headers.slots.busy:
+                self._fail("a worker could never stop", f"{worker.name} waits for what will not come")
 
     def _check_claim(self, state, step, at_ms):
         where = f"{state.run.id}: {step.id}"

@@ -13,7 +13,7 @@ from types import SimpleNamespace
 from typing import NamedTuple
 from unittest.mock import patch
 
-from tidegate import calls
+from tidegate import waiting
 from tidegate.admission import admit, grant_of
 from tidegate.continuation import resending, service
 from tidegate.coordinator import advance, sizing
@@ -189,9 +189,9 @@ class Bench:
             time_ns=lambda: self.simulation.scheduler.now_us * 1000,
             sleep=lambda seconds: self.simulation.scheduler.current.sleep(seconds),
         )
-        for module in (attempts, calling, calls, fibers, headers, sizing):
+        for module in (attempts, calling, fibers, headers, sizing, waiting):
             yield module, "time", clock
-        yield attempts, "_nonces", SimpleNamespace(getrandbits=lambda bits: random().getrandbits(bits))
+        yield attempts, "_nonces", SimpleNamespace(randbytes=lambda size: random().randbytes(size))
         yield resending, "random", SimpleNamespace(uniform=lambda low, high: random().uniform(low, high))
         yield pacing, "os", SimpleNamespace(urandom=lambda size: random().randbytes(size))
         yield headers, "log_crash", crashed

@@ -3,6 +3,7 @@
 import logging
 import random
 import time
+from base64 import urlsafe_b64encode
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
@@ -190,7 +191,7 @@ class Attempts:
         return self._await(cell, job, None) or TIMEOUT
 
     def _claim_for(self, release: Release, prepared: Prepared) -> Claim:
-        nonce = f"{_nonces.getrandbits(96):024x}"
+        nonce = urlsafe_b64encode(_nonces.randbytes(12)).decode()
         claim = partial(Claim, release.call.step, release.wave, nonce, self._worker, grounds=prepared.grounds)
         if prepared.impact == "observe":
             return claim()

@@ -48,9 +48,6 @@ class Cell(Generic[T]):
             self._fibers.pause()
             if timer:
                 self._fibers.cancel(timer)
-        return self.peek()
-
-    def peek(self) -> T | None:
         return self._given[0] if self._given else None
 
     def _wake(self) -> None:

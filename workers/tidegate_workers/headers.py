@@ -15,7 +15,7 @@ from tidegate.kernel.steps import Release
 from tidegate.ledger.store import Sequel, Settled
 from tidegate.logs import log_crash
 from tidegate.node import Node
-from tidegate_workers.attempts import Attempts, Job
+from tidegate_workers.attempts import STRAGGLER_S, Attempts, Job
 from tidegate_workers.fibers import Cell, Fibers
 from tidegate_workers.leading import Lead, may_lead
 from tidegate_workers.slots import Slots
@@ -83,11 +83,11 @@ class Headers:
         """For a caller that is to advance the run on all its entries so far."""
         self._nudged.discard(run)
 
-    def nudge(self, run: RunRef) -> None:
+    def nudge(self, run: RunRef, after_s: float) -> None:
         """Advances a run in a moment, without waiting for its wave's stragglers."""
 
         def later() -> None:
-            self.fibers.sleep(GATHER_S)
+            self.fibers.sleep(after_s)
             if run in self._nudged:
                 self.advance(run)
 
@@ -120,6 +120,7 @@ class Turn:
         self._ends = time.monotonic() + TURN_S
         self._tool = ""  # the last that it ran
         self._left_steps = False
+        self._unblocked = False  # a step has ended whose dependents need not wait for the wave
         self._news: Sequel | bool = True  # as `advance` is to read them
         self._lead: Lead | None = None
 
@@ -138,7 +139,7 @@ class Turn:
             if not self.goes_on(self._tool):
                 return True
             # The body, in place; and this task stays for the next wave, which spares a message.
-            self._left_steps = False
+            self._left_steps = self._unblocked = False
             following = self._advance()
         if self._left_steps:
             headers.node.courier.send([self._hint._replace(step=None)])
@@ -159,6 +160,7 @@ class Turn:
             self._hint = hint = self._hint._replace(thin=False)
             headers = self._headers
             headers.fibers.spawn(partial(headers.guarded, hint.run, partial(headers.node.coordinator.widen, hint)))
+        self._nudge()
 
     def leave_behind(self, record: Callable[[], Settled]) -> None:
         headers, run = self._headers, self._hint.run
@@ -168,6 +170,12 @@ class Turn:
                 headers.advance(run)
 
         headers.fibers.begin(partial(headers.guarded, run, behind))
+
+    def _nudge(self) -> None:
+        if self._unblocked:
+            self._unblocked = False
+            # A wave of quick steps is about to close, unless one straggles.
+            self._headers.nudge(self._hint.run, STRAGGLER_S if self._hint.thin else GATHER_S)
 
     def _advance(self) -> Kept | None:
         """Returns the steps that are kept. Where it leads, their release is then still on its way to Redis."""
@@ -258,8 +266,11 @@ class Turn:
             if settled.eventful:
                 headers.advance(run)
             elif release and release.call.unblocks:
-                headers.nudge(run)
+                self._unblocked = True
             step = settled.following
+            # While quick steps are left, more work would find no free slot, and would only go out in smaller waves.
+            if not (step and self._hint.thin):
+                self._nudge()
             self._left_steps |= bool(settled.untaken)
         return False
 

@@ -11,7 +11,7 @@ from tidegate.kernel.entries import Call
 from tidegate.kernel.seals import RunRef
 from tidegate.ledger.cache import Replicas
 from tidegate.ledger.store import Draft, Sequel
-from tidegate_workers.fibers import Cell, Fibers
+from tidegate_workers.fibers import Fibers, Lock
 from tidegate_workers.preparing import needs_history
 
 
@@ -29,28 +29,27 @@ class Lead:
     def __init__(self, replicas: Replicas, fibers: Fibers, run: RunRef) -> None:
         self._replicas = replicas
         self._run = run
-        self._opened: Cell[bool] = Cell(fibers)
+        self._opening = Lock(fibers)
+        self._recorded = False
         self._claims: list[Sequel] = []
         self.left = 0  # steps with no drafted receipt
         self.holds = True  # until a receipt goes undrafted, which the replica then lacks
 
     def open(self, work: Callable[[], bool]) -> None:
         """`work` brings the replica as far as the wave's release, and returns whether that is recorded."""
-        recorded = False
-        try:
-            recorded = work()
-        finally:
-            self._opened.give(recorded)
+        with self._opening:
+            self._recorded = work()
 
     def is_recorded(self) -> bool:
-        return bool(self._opened.take())
+        with self._opening:
+            return self._recorded
 
     def claimed(self, sequel: Sequel) -> None:
         self._claims.append(sequel)
 
     def draft(self, sealed: bytes, at_us: int) -> Draft | None:
         """Returns None, for this receipt and all that follow, unless the run has nothing else under way."""
-        if not (self.holds and self._opened.peek()):
+        if not (self.holds and self._recorded):
             return None
         with self._replicas.hold(self._run) as replica:
             claims, self._claims = self._claims, []

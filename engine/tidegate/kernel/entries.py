@@ -5,7 +5,7 @@ from typing import Any, Literal
 import msgspec
 from msgspec import Raw, Struct
 
-from tidegate.kernel.program import Contract, Declaration, Program
+from tidegate.kernel.program import TIMEOUT_MS, Contract, Declaration, Program
 from tidegate_policies.impact import Impact
 
 NULL = Raw(b"null")
@@ -89,7 +89,7 @@ class Call(Record, frozen=True):
     args: Raw
     key: str
     signature: str
-    timeout_ms: int
+    timeout_ms: int = TIMEOUT_MS
     queue: str = "default"
     attempt: int = 1
     unblocks: bool = False  # its success may ready a step before the wave has closed

@@ -11,6 +11,8 @@ from tidegate_policies.impact import Impact
 Join = Literal["success", "no_failure", "always", "finished"]
 Mode = Literal["reflect", "nreflect", "orchestrator"]
 
+TIMEOUT_MS = 600_000
+
 
 class StepSpec(Struct, frozen=True, omit_defaults=True):
     """One step: exactly one of `tool`, `plan`, `sleep`, `signal` and `approval` is set.
@@ -102,7 +104,7 @@ class Declaration(Struct, frozen=True, omit_defaults=True):
     signature: str  # a digest of the parameters' schema, by which a worker notices a deploy
     returns: dict[str, Any]  # JSON Schema
     queue: str = "default"
-    timeout_ms: int = 600_000
+    timeout_ms: int = TIMEOUT_MS
     attempts: int = 3
     backoff_ms: int = 1000
     planner: bool = False

@@ -3,6 +3,7 @@
 A line is `<Redis's time in µs> <key id> <signature> <JSON>`. A claim has `-` for the key and the signature.
 """
 
+from base64 import urlsafe_b64encode
 from dataclasses import dataclass
 from hashlib import blake2b
 from typing import Literal, NamedTuple, Protocol
@@ -78,6 +79,10 @@ def digest_of(run: RunRef, body: bytes) -> bytes:
     return hashed.digest()
 
 
+def line_of(at_us: int, sealed: bytes) -> bytes:
+    return b"%d %b" % (at_us, sealed)
+
+
 def extend(frontier: str, line: bytes) -> str:
     hashed = blake2b(frontier.encode(), digest_size=16)
     hashed.update(line)
@@ -117,7 +122,7 @@ def unseal(run: RunRef, line: bytes, trust: Trust, not_before_ms: int = 0) -> Op
     if key.revoked_ms is not None and max(at_ms, not_before_ms) >= key.revoked_ms:
         bad = RevokedRelease if isinstance(entry, Decision) and entry.calls else BadEntry
         raise bad(f"the key {key_id} had been revoked")
-    return Opened(entry, at_ms, key, digest[:16].hex())
+    return Opened(entry, at_ms, key, _name(digest))
 
 
 def _role_for(entry: Start | Input | Decision | Receipt) -> Role:
@@ -134,4 +139,8 @@ def _role_for(entry: Start | Input | Decision | Receipt) -> Role:
 
 def name_of(run: RunRef, sealed: bytes) -> str:
     """Returns the name that `unseal` will give an entry that is not yet stored."""
-    return digest_of(run, sealed.split(b" ", 2)[2])[:16].hex()
+    return _name(digest_of(run, sealed.split(b" ", 2)[2]))
+
+
+def _name(digest: bytes) -> str:
+    return urlsafe_b64encode(digest[:15]).decode()

@@ -7,6 +7,7 @@ from msgspec.structs import replace
 from tidegate.kernel.entries import Call, Failed, Twinned
 from tidegate.kernel.matching import Matcher
 from tidegate.kernel.moves import Probe, Try
+from tidegate.kernel.program import TIMEOUT_MS
 from tidegate.kernel.recovery import runs_alone
 from tidegate.kernel.scopes import Unusable, evaluate, stored
 from tidegate.kernel.state import RunState
@@ -62,13 +63,14 @@ def _first_call(state: RunState, step: Step, move: Try | Probe) -> Call:
         args = stored(state.start.inputs, "arguments")
     else:
         args = evaluate(state, step, step.spec.args, "arguments")
+    timeout_ms = step.spec.timeout_ms or tool.timeout_ms
     return Call(
         step=step.id,
         tool=step.spec.tool,
         args=args,
         key=state.idempotency_key(step),
         signature=tool.signature,
-        timeout_ms=step.spec.timeout_ms or tool.timeout_ms,
+        timeout_ms=TIMEOUT_MS if timeout_ms == TIMEOUT_MS else timeout_ms,  # only that very object is left out
         queue=tool.queue,
         before_ms=last_claim_ms(state, step, move),
         poll=step.spec.until is not None,

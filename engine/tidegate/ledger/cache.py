@@ -8,7 +8,7 @@ from contextlib import AbstractContextManager, contextmanager
 from tidegate.errors import Refused, TidegateError
 from tidegate.kernel.entries import Call, Decision, Entry, Input, Start
 from tidegate.kernel.fold import fold
-from tidegate.kernel.seals import RunRef, Trust
+from tidegate.kernel.seals import RunRef, Trust, line_of
 from tidegate.kernel.state import RunState
 from tidegate.ledger.store import Draft, Ledger, Mark, Page, Sequel
 
@@ -85,7 +85,7 @@ class Replica:
             return None
         self.now_us = max(self.now_us, at_us)
         draft = Draft(self.mark, self.now_us)
-        self._absorb([b"%d %b" % (self.now_us, sealed)])
+        self._absorb([line_of(self.now_us, sealed)])
         self._drafts += 1
         self.ahead = True
         return draft

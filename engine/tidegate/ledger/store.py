@@ -9,7 +9,7 @@ from redis.exceptions import NoScriptError
 
 from tidegate.errors import Unavailable
 from tidegate.kernel.entries import DONE, ENDED, Call, Claim, Decision, Input, Receipt, Start, encode
-from tidegate.kernel.seals import UNSIGNED, RunRef
+from tidegate.kernel.seals import UNSIGNED, RunRef, line_of
 from tidegate.kernel.state import RunState
 from tidegate.kernel.steps import Release
 from tidegate.ledger import names
@@ -112,7 +112,10 @@ class Ledger:
         more_keys += [names.todo(run, given["wave"], todo["queue"]) for todo in given.get("todo", ())]
         # Nobody is told of a start, an input or an end that a failover could undo.
         confirm = not isinstance(entry, Decision) or entry.status in ENDED
-        return Page(*self._call("commit", run, more_keys, given, sealed, mark.tip, confirm=confirm))
+        page = Page(*self._call("commit", run, more_keys, given, sealed, mark.tip, confirm=confirm))
+        if mark.seen + len(page.lines) == page.position:
+            page.lines.append(line_of(page.now_us, sealed))
+        return page
 
     def take(
         self,
@@ -169,7 +172,7 @@ class Ledger:
         claimed = self._call("claim", run, keys, given, line, tip, confirm=claim.impact != "observe")
         match claimed:
             case [position, left_ms, _, _, bytes(before), now_us]:
-                page = Page(now_us, position + 1, [b"%d %b" % (now_us, line)])
+                page = Page(now_us, position + 1, [line_of(now_us, line)])
                 return Claimed(position, left_ms, sequel=Sequel(Mark(position, before), page))
         return Claimed(*claimed[:4]) if claimed else None
 

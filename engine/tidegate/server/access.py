@@ -50,7 +50,7 @@ class Caller:
         return None if principal is None else cls(site, principal, token)
 
     def oversees(self, glance: Glance) -> bool:
-        return self.principal in self.site.overseers or self.site.app.gate.oversees(self.principal, glance.principal)
+        return self._oversees(glance.principal)
 
     def steers(self, glance: Glance) -> bool:
         return glance.principal == self.principal or self.oversees(glance)
@@ -75,6 +75,12 @@ class Caller:
             raise self._unseen(run_id)
         return run, glance
 
+    def reading(self, run_id: str) -> Run:
+        """As `find`, but a run's own people need not wait for all of it to be verified."""
+        run = self._get(run_id)
+        submitter = self.site.watch.submitter(run)
+        return run if submitter and (submitter == self.principal or self._oversees(submitter)) else self.find(run_id)[0]
+
     def look(self, run_id: str, *, patient: bool = False) -> Snapshot:
         try:
             snapshot = self.site.watch.snapshot(self._get(run_id), patient=patient)
@@ -92,8 +98,8 @@ class Caller:
 
     def driving(self, run_id: str) -> Run:
         """Not even for an overseer, since a call has the submitter's authority."""
-        run, glance = self.find(run_id)
-        if glance.principal != self.principal:
+        run = self._get(run_id)
+        if self.site.watch.submitter(run) != self.principal and self.find(run_id)[1].principal != self.principal:
             raise Refused("only the principal who opened the run may do that.")
         return run
 
@@ -118,6 +124,9 @@ class Caller:
         if glance.known is not None and self.principal not in glance.known:
             raise Refused(f'the policy did not know the principal "{self.principal}" when the run started.')
         return run, glance
+
+    def _oversees(self, submitter: str) -> bool:
+        return self.principal in self.site.overseers or self.site.app.gate.oversees(self.principal, submitter)
 
     def _get(self, run_id: str) -> Run:
         try:

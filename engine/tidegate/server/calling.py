@@ -40,25 +40,25 @@ async def call(who: Who, run_id: RunId, body: documents.Calling) -> Json:
 @routes.get("/runs/{run}/history")
 def history(who: Who, run_id: RunId) -> Json:
     """The verified calls, in order."""
-    return Json(who.find(run_id)[0].history())
+    return Json(who.reading(run_id).history())
 
 
 @routes.get("/runs/{run}/residual")
 def residual(who: Who, run_id: RunId) -> Json:
     """The obligations that are still owed. It answers for any kind of run."""
-    return Json(who.find(run_id)[0].residual())
+    return Json(who.reading(run_id).residual())
 
 
 @routes.get("/runs/{run}/guidance")
 def guidance(who: Who, run_id: RunId, limit: int = 12_000) -> Json:
     """The history and the residual as text for a prompt, of at most `limit` characters."""
-    return Json(who.find(run_id)[0].guidance(limit))
+    return Json(who.reading(run_id).guidance(limit))
 
 
 @routes.get("/runs/{run}/tools")
 def run_tools(who: Who, run_id: RunId) -> Json:
     """The tools in the run's scope."""
-    return Json([described(name, tool) for name, tool in who.find(run_id)[0].tools().items()])
+    return Json([described(name, tool) for name, tool in who.reading(run_id).tools().items()])
 
 
 @routes.post("/runs/{run}/close", response_model=documents.Summary)

@@ -17,6 +17,7 @@ from tidegate.kernel.entries import RunStatus
 from tidegate.server import documents
 from tidegate.server.outlines import URGENCY, Snapshot
 from tidegate.server.wire import Json, RunId, StepId, Who, router
+from tidegate.waiting import Ending, poll
 
 _SEARCH_S = 2.0
 _EPOCH = datetime.fromtimestamp(0, UTC)
@@ -62,9 +63,7 @@ async def show(
 ) -> Json:
     """The whole run, as `tidegate show --json` prints it."""
     if wait:
-        run, glance = await asyncio.to_thread(who.find, run_id)
-        if not glance.summary["ended"]:
-            await run.wait_async(wait)
+        await poll(Ending(await asyncio.to_thread(who.reading, run_id), wait).look)
     return await asyncio.to_thread(lambda: Json(who.look(run_id).report))
 
 
@@ -117,15 +116,15 @@ def audit(who: Who, run_id: RunId, offset: Offset = 0, limit: Limit = 50) -> Jso
 @routes.get("/runs/{run}/export", response_class=StreamingResponse)
 def export(who: Who, run_id: RunId) -> StreamingResponse:
     """The ledger as JSON Lines, which `tidegate verify` checks offline."""
-    lines = who.find(run_id)[0].export()
+    lines = who.reading(run_id).export()
     # In batches, since each part costs a change of thread.
-    return StreamingResponse(iter(lambda: "".join(islice(lines, 100)), ""), media_type="application/jsonl")
+    return StreamingResponse(iter(lambda: "".join(islice(lines, 500)), ""), media_type="application/jsonl")
 
 
 @routes.get("/runs/{run}/verify")
 def verify(who: Who, run_id: RunId) -> Json:
     """Checks every signature anew."""
-    verification = who.find(run_id)[0].verify()
+    verification = who.reading(run_id).verify()
     return Json(asdict(verification) | {"sound": verification.sound})
 
 

@@ -15,6 +15,7 @@ from tidegate.errors import RunNotFound
 from tidegate.kernel.seals import RunRef
 from tidegate.ledger import names
 from tidegate.ledger.catalog import Listed
+from tidegate.ledger.store import Sequel
 from tidegate.runs import Run
 from tidegate.server.glances import Glance, glance_at
 from tidegate.server.outlines import Snapshot, snapshot_of
@@ -75,6 +76,16 @@ class Watch:
 
     def glance(self, run: Run) -> Glance | None:
         return next(self.glances([run.ref]))
+
+    def submitter(self, run: Run) -> str | None:
+        """Verifies at most a page, however long the run. Returns None if that does not tell."""
+        node = self._app.link.node
+        with node.replicas.hold(run.ref) as replica:
+            mark = replica.mark
+            if (page := node.ledger.read(run.ref, mark)).length < 0:
+                return None
+            replica.follow(Sequel(mark, page))
+            return None if replica.state.started_ms is None else replica.state.start.grant.principal
 
     def glances(self, runs: Sequence[RunRef]) -> Iterator[Glance | None]:
         for run, tip in zip(runs, self._tips(runs), strict=True):

@@ -1,5 +1,6 @@
 -- Appends a start, an input or a decision, if nothing that could change it came since its author last read.
--- Returns what read.lua does, and the entry's position or -1. A second run finds its own entry in the way.
+-- Returns what read.lua does, but for the entry itself, and its position or -1. A second run finds its own entry in
+-- the way.
 --
 -- KEYS[4..7] the bell, the app's runs, the shard's apps and the stir; KEYS[8..] a todo list for each of given.todo
 -- The indexes by status and by label are named after the app's runs, and share its hash tag.
@@ -12,6 +13,7 @@ if math.max(tonumber(fence or 0), given.strict and length or 0) > given.seen the
   return {micros, length, (tail(given.seen)), -1}
 end
 
+local lines = length > given.seen and tail(given.seen) or {}
 length = append(ARGV[2])
 redis.call('HSET', board, 'fence', length)
 if length == 1 then
@@ -55,4 +57,4 @@ elseif given.resumed then
 end
 -- A child stays due until its parent has heard of its end.
 if given.ended and not given.child then redis.call('ZREM', due, given.member) else watch() end
-return {micros, length, (tail(given.seen)), length - 1}
+return {micros, length, lines, length - 1}

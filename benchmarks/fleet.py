@@ -18,6 +18,7 @@ WAIT_S = 0.2
 SLOTS = 4, 16
 WORKERS = 8
 PATIENCE_S = 120
+BELL_S = 6  # until the 4 KB that wake those who wait for a run have expired
 MEMORY = 16 * 2**30
 
 app = App("fleet")
@@ -59,6 +60,11 @@ def cpu_s(*processes: psutil.Process) -> float:
     return sum(sum(process.cpu_times()[:2]) for process in processes)
 
 
+def lasting_bytes() -> int:
+    time.sleep(BELL_S)
+    return redis_bytes(app)
+
+
 def cost_of(shape: Shape, redis: psutil.Process, share: float) -> tuple[float, float]:
     """Returns the seconds of CPU and the bytes that Redis spends on a step, as ledger and as broker."""
     plan, runs = plan_of(shape), max(1, round(2 * shape.runs * share))
@@ -70,10 +76,10 @@ def cost_of(shape: Shape, redis: psutil.Process, share: float) -> tuple[float, f
             raise SystemExit(f"{shape.name}: expected {len(shape.waves)} from every run, and got {results}")
 
     finish(shape.at_once)  # to warm up
-    before_s, stored = cpu_s(redis), redis_bytes(app)
+    stored, before_s = lasting_bytes(), cpu_s(redis)
     finish(runs)
     steps = runs * shape.steps
-    return (cpu_s(redis) - before_s) / steps, (redis_bytes(app) - stored) / steps
+    return (cpu_s(redis) - before_s) / steps, (lasting_bytes() - stored) / steps
 
 
 def main() -> None:

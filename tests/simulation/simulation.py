@@ -23,7 +23,7 @@ from tidegate.keys import Signer
 from tidegate.ledger import limits, names, store
 from tidegate.local.private import PrivateRedis
 from tidegate.settings import Settings
-from tidegate_workers import attempts, calling, consulting, fibers, headers, pacing
+from tidegate_workers import attempts, calling, consulting, fibers, headers, pacing, turns
 
 from .audit import Audit
 from .callers import Opening
@@ -189,7 +189,7 @@ class Bench:
             time_ns=lambda: self.simulation.scheduler.now_us * 1000,
             sleep=lambda seconds: self.simulation.scheduler.current.sleep(seconds),
         )
-        for module in (attempts, calling, fibers, headers, sizing, waiting):
+        for module in (attempts, calling, fibers, headers, sizing, turns, waiting):
             yield module, "time", clock
         yield attempts, "_nonces", SimpleNamespace(randbytes=lambda size: random().randbytes(size))
         yield resending, "random", SimpleNamespace(uniform=lambda low, high: random().uniform(low, high))

@@ -14,11 +14,15 @@ from tidegate.ledger.store import Draft, Sequel
 from tidegate_workers.fibers import Fibers, Lock
 from tidegate_workers.preparing import needs_history
 
+_SMALL_BYTES = 64 * 1024
+
 
 def may_lead(app: App, call: Call) -> bool:
-    """Whether the call can be judged before its release is recorded, with no trace if it never is."""
+    """Whether the call can be judged at once, as receipts wait meanwhile, and with no trace if it is not released."""
     tool = app.tools.get(call.tool)
-    if tool is None or tool.plans or tool.limit or call.probe or call.poll:
+    if tool is None or tool.plans or tool.limit or tool.declaration.impact is None:
+        return False
+    if call.probe or call.poll or len(call.args) > _SMALL_BYTES:
         return False
     return not (app.gate.asks_outside(call.tool) or needs_history(app, call))
 

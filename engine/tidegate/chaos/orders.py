@@ -4,7 +4,7 @@ import os
 import re
 import secrets
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from pathlib import Path
 from typing import Literal
@@ -65,11 +65,19 @@ class Orders:
         for path in self._folder.iterdir():
             path.unlink(missing_ok=True)
 
+    def has_trap(self) -> bool:
+        return any(isinstance(order, Trap) for _, order in self._pending())
+
     def take(self, applies: Callable[[Order], bool]) -> Order | None:
-        for path in self._folder.iterdir():
-            with suppress(FileNotFoundError):
-                if applies(order := _decode(path.read_bytes())):
+        for path, order in self._pending():
+            if applies(order):
+                with suppress(FileNotFoundError):
                     path.unlink()
                     self._pen.write(Sprung(path.name, time.time(), os.getpid()))
                     return order
         return None
+
+    def _pending(self) -> Iterator[tuple[Path, Order]]:
+        for path in self._folder.iterdir():
+            with suppress(FileNotFoundError):
+                yield path, _decode(path.read_bytes())

@@ -15,6 +15,7 @@ import msgspec
 
 from tidegate.chaos.orders import Orders, Point, Tamper, Trap
 from tidegate.chaos.witness import Began, Ended, Ending, Pen, Released, Resent
+from tidegate.coordinator.advance import Coordinator, Room
 from tidegate.coordinator.broker import Broker
 from tidegate.coordinator.hints import Hint
 from tidegate.errors import Fail, Retry
@@ -23,6 +24,7 @@ from tidegate.kernel.helm import MODEL_TOOL
 from tidegate.kernel.seals import RunRef
 from tidegate.kernel.state import RunState
 from tidegate.kernel.steps import Release
+from tidegate.ledger.cache import Replica
 from tidegate.ledger.schedule import Schedule
 from tidegate.ledger.store import Ledger, Mark
 from tidegate.signatures import BadValue
@@ -42,6 +44,7 @@ class Saboteur:
         self._wrap_attempts()
         self._wrap_releases()
         self._wrap_messages()
+        self._wrap_leads()
 
     def watch(self, tool: Tool[..., Any]) -> None:
         tool.body = Witnessed(self, tool, tool.body)
@@ -107,6 +110,21 @@ class Saboteur:
 
         _replace(Ledger, commit=commit)
         _replace(Schedule, offer_again=offer_again)
+
+    def _wrap_leads(self) -> None:
+        """Writes that share a trip have no point between them, so each has its own while a trap is set."""
+        real_draft, real_advance = Replica.draft, Coordinator.advance
+
+        def draft(replica: Replica, *more: Any) -> Any:
+            return None if self._orders.has_trap() else real_draft(replica, *more)
+
+        def advance(coordinator: Coordinator, run: RunRef, *, room: Room | None = None, **options: Any) -> Any:
+            if room and self._orders.has_trap():
+                room.lead = lambda _: False
+            return real_advance(coordinator, run, room=room, **options)
+
+        _replace(Replica, draft=draft)
+        _replace(Coordinator, advance=advance)
 
     def _wrap_messages(self) -> None:
         real_send = Broker.send

@@ -6,7 +6,7 @@ from functools import lru_cache
 from typing import Any
 
 from tidegate_policies.problems import TidegateError, suggest
-from tidegate_policies.values import FieldPath, field_name, kind_of, plain_problem
+from tidegate_policies.values import FieldPath, field_name, is_plain_scalar, kind_of, plain_problem
 
 VARIABLES: tuple[str, ...] = ("inputs", "steps", "item", "status", "errors", "result", "args", "principal", "labels")
 VARIABLES += ("evidence", "facts", "limits")
@@ -140,6 +140,8 @@ def _absence(path: FieldPath, depth: int, parent: Any) -> str:
 
 
 def _plain(value: Any, path: FieldPath) -> Any:
+    if is_plain_scalar(value):
+        return value
     if type(value) is not dict and isinstance(value, Mapping):
         return {key: _plain(value[key], (*path, key)) for key in value}
     if problem := plain_problem(value):

@@ -2,8 +2,8 @@
 
 import threading
 from collections import OrderedDict
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
 
 from tidegate.errors import Refused, TidegateError
 from tidegate.kernel.entries import Call, Decision, Entry, Input, Start
@@ -112,6 +112,25 @@ class Replica:
         self.bytes += sum(map(len, lines))
 
 
+class Hold:
+    def __init__(self, replica: Replica, account: Callable[[Replica], None]) -> None:
+        self._replica = replica
+        self._account = account
+
+    def __enter__(self) -> Replica:
+        self._replica.lock.__enter__()
+        return self._replica
+
+    def __exit__(self, kind: object, error: BaseException | None, trace: object) -> None:
+        try:
+            if error is not None and not isinstance(error, TidegateError):
+                # A crash or Ctrl-C may have come in the middle of an update.
+                self._replica.reset()
+            self._account(self._replica)
+        finally:
+            self._replica.lock.__exit__(None, None, None)
+
+
 class Replicas:
     def __init__(self, ledger: Ledger, trust: Trust, new_lock: Callable[[], AnyLock] = threading.RLock) -> None:
         self._new_lock = new_lock
@@ -121,8 +140,7 @@ class Replicas:
         self._replicas: OrderedDict[RunRef, Replica] = OrderedDict()
         self._bytes = 0
 
-    @contextmanager
-    def hold(self, run: RunRef) -> Iterator[Replica]:
+    def hold(self, run: RunRef) -> Hold:
         """Gives this thread the run's replica, which may be behind the ledger."""
         with self._lock:
             replica = self._replicas.get(run)
@@ -130,16 +148,7 @@ class Replicas:
                 replica = self._replicas[run] = Replica(run, self._ledger, self._trust)
                 replica.lock = self._new_lock()
             self._replicas.move_to_end(run)
-        with replica.lock:
-            try:
-                yield replica
-            except BaseException as error:
-                if not isinstance(error, TidegateError):
-                    # A crash or Ctrl-C may have come in the middle of an update.
-                    replica.reset()
-                raise
-            finally:
-                self._account(replica)
+        return Hold(replica, self._account)
 
     def mark(self, run: RunRef) -> Mark:
         """How far the run's replica had come a moment ago."""

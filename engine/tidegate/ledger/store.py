@@ -279,9 +279,12 @@ class Ledger:
     ) -> list[Any]:
         commands = [("EVALSHA", script.sha, *arguments) for arguments in calls]
         replies, confirmed = self.trip([first, *commands] if first else commands, confirm)
-        if any(isinstance(reply, NoScriptError) for reply in replies):
-            replies, confirmed = self.trip([("EVAL", script.source, *arguments) for arguments in calls], confirm)
-        accepted(self.url, replies)
+        for reply in replies:
+            if isinstance(reply, Exception):
+                if NoScriptError in map(type, replies):
+                    replies, confirmed = self.trip([("EVAL", script.source, *each) for each in calls], confirm)
+                accepted(self.url, replies)
+                break
         if confirm and not confirmed:
             raise Unavailable("a replica of Redis has not confirmed a write, so a failover could lose it")
         return replies

@@ -136,17 +136,18 @@ class Wire:
 
     @contextmanager
     def _connection(self) -> Iterator[Any]:
-        with reaching(self.url):
-            connection = self._borrow()
-            try:
-                yield connection
-            except BaseException as error:
+        connection = None
+        try:
+            yield (connection := self._borrow())
+        except BaseException as error:
+            if connection:
                 if not isinstance(error, Unavailable):
                     # Replies may be left unread, and the next caller would take them for its own.
                     connection.disconnect()
                 self._pool.release(connection)
+            with reaching(self.url):
                 raise
-            self._warm.append((connection, time.monotonic(), os.getpid()))
+        self._warm.append((connection, time.monotonic(), os.getpid()))
 
     def _borrow(self) -> Any:
         """The pool's checks of a connection cost a third of a trip, so one that has only just answered skips them."""

@@ -28,7 +28,8 @@ from tidegate_workers.outbox import Outbox
 OVERDUE_PER_SLOT = 4
 FEWEST_OVERDUE = 16
 BLOCKED_LOOP_S = 5.0
-_YOUNG_OBJECTS = 20_000
+_PAGE_LINES = 64  # few, since a worker serves no other run while it verifies a page
+_GC_THRESHOLDS = 10_000, 2, 100
 _SIGNALS = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
 
 log = logging.getLogger(__name__)
@@ -68,6 +69,7 @@ def headers_for(app: App, node: Node, member: Member) -> Headers:
     ledger.wire.guarded = node.ledger.wire.guarded
     fibers = Fibers(ledger.wire.trip)
     ledger.trip = fibers.trip
+    ledger.page_lines = _PAGE_LINES
     own = Node(node.settings, ledger, Outbox(node.courier), lambda: Lock(fibers))
     own.observer = node.observer
     return Headers(app, own, fibers, member.id, member.queues, member.slots)
@@ -132,9 +134,9 @@ class Worker:
 
     def _consume(self, on_ready: Callable[[], object]) -> None:
         def announce() -> None:
-            # A collection stops every step, so it is spared the imports, and objects that die with their step.
+            # A collection stops every step, so each is small, and is spared the imports and what dies with its step.
             gc.freeze()
-            gc.set_threshold(_YOUNG_OBJECTS)
+            gc.set_threshold(*_GC_THRESHOLDS)
             member = self._member
             log.info("worker %s serves %s of the app %s", member.id, ", ".join(member.queues), member.app)
             on_ready()

@@ -89,6 +89,7 @@ class Ledger:
         self.wire = open_wire(url)
         self.trip: Trip = self.wire.trip  # a worker sends its fibers' commands together instead
         self.clock_us = clock_us
+        self.page_lines = 512
 
     def read(self, run: RunRef, mark: Mark, wait_ms: int = 0) -> Page:
         """For an agent's run, it can wait up to `wait_ms` for a receipt or a decision."""
@@ -255,6 +256,7 @@ class Ledger:
         keys = names.keys_of(run)
         given["member"] = keys.member
         given["watch"] = WATCH_MS
+        given["page"] = self.page_lines
         all_keys = (keys.log, keys.board, keys.due, *more_keys)
         return self.run_script(SCRIPTS[name], all_keys, given, *more, confirm=confirm, first=first)
 

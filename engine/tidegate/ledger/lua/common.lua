@@ -31,10 +31,9 @@ local function continues()
   return line and string.sub(line, 1, #tip) == tip
 end
 
--- A page is short, since a worker serves no other run while it verifies one.
 local function tail(seen)
   local length, lines, bytes = redis.call('LLEN', log), {}, 0
-  while seen + #lines < length and #lines < 256 and bytes < 8388608 do
+  while seen + #lines < length and #lines < given.page and bytes < 8388608 do
     local from = seen + #lines
     for _, line in ipairs(redis.call('LRANGE', log, from, from + 15)) do
       lines[#lines + 1] = line

@@ -8,11 +8,11 @@ from functools import cache, partial
 from typing import Any
 
 import tidegate
+from benchmarks import wide_workflows
 from benchmarks.wide_app import app, build, policy_of
 from benchmarks.wide_ways import PATIENCE_S, CommandLine, Source, written
+from benchmarks.wide_workflows import PEOPLE, Trial
 from tidegate.link import Link
-
-Trial = tuple[Callable[[], Any], Any]  # the work to time, and what it must return
 
 _PYTHON = ("sync", "async", "thin client")
 _RUNNING = (*_PYTHON, "command line", "HTTP")
@@ -58,10 +58,10 @@ def value_in_a_call(tool: str, way: Any, kilobytes: int) -> Trial:
     return partial(call, tool, {"value": value}), value
 
 
-def plan_of(steps: int, form: str, read: str = "${{steps.s{}}}") -> Source:
-    """Waves of a hundred, in which each step reads one of the wave before. A new name keeps it out of every cache."""
-    numbers = {f"s{each}": read.format(each - _WIDTH) if each >= _WIDTH else 0 for each in range(steps)}
-    name, output = f"p{secrets.token_hex(4)}", f"${{steps.s{steps - 1}}}"
+def plan_of(steps: int, form: str, read: str = "${{steps.{}}}", stem: str = "s") -> Source:
+    """Waves of a hundred, in which each step reads one of the wave before. A new name keeps it out of the cache."""
+    numbers = {f"{stem}{each}": read.format(f"{stem}{each - _WIDTH}") if each >= _WIDTH else 0 for each in range(steps)}
+    name, output = f"p{secrets.token_hex(4)}", f"${{steps.{stem}{steps - 1}}}"
     if form == "YAML":
         lines = (f"  {step}:\n    tool: step\n    args:\n      number: {number}\n" for step, number in numbers.items())
         return written(f"name: {name}\noutput: {output}\nsteps:\n{''.join(lines)}", ".yaml")
@@ -71,8 +71,10 @@ def plan_of(steps: int, form: str, read: str = "${{steps.s{}}}") -> Source:
 
 
 def check_plan(form: str, way: Any, steps: int, **options: str) -> Trial:
-    waves = [[f"s{each}" for each in range(first, min(first + _WIDTH, steps))] for first in range(0, steps, _WIDTH)]
-    return partial(way.check, plan_of(steps, form, **options)), waves
+    stem = f"s{secrets.token_hex(2)}_"  # or a small plan's expressions would all be compiled already
+    names = [f"{stem}{each}" for each in range(steps)]
+    waves = [names[first : first + _WIDTH] for first in range(0, steps, _WIDTH)]
+    return partial(way.check, plan_of(steps, form, stem=stem, **options)), waves
 
 
 def check_wrong_plan(way: Any, steps: int) -> Trial:
@@ -97,8 +99,7 @@ def ruled(rules: int) -> str:
     """Names an app whose policy has this many rules on one tool, each new to this process."""
     name, salt = f"rules{rules}", secrets.randbelow(10**9)
     lines = (f"  - {{tools: [effect], when: args.number == -{salt + each + 1}, then: deny}}\n" for each in range(rules))
-    people = "scopes: {all: {tools: [step, effect]}}\nprincipals: {local: {scopes: [all], max_intent: operate}}\n"
-    policy_of(name).write_text(f"{people}rules:\n{''.join(lines)}")
+    policy_of(name).write_text(f"{PEOPLE}rules:\n{''.join(lines)}")
     return name
 
 
@@ -198,11 +199,17 @@ FEATURES = [
     Feature("plan: check YAML", "step", _STEPS, _CHECKING, partial(check_plan, "YAML")),
     Feature("plan: check JSON", "step", _STEPS, _CHECKING, partial(check_plan, "JSON")),
     Feature("plan: check a dict", "step", _STEPS, ("sync", "thin client", "HTTP"), partial(check_plan, "dict")),
-    Feature("plan: check CEL", "step", _STEPS, ("sync",), partial(check_plan, "dict", read="${{steps.s{} + 1}}")),
+    Feature("plan: check CEL", "step", _STEPS, ("sync",), partial(check_plan, "dict", read="${{steps.{} + 1}}")),
     Feature("plan: check mistakes", "step", _STEPS, ("sync",), check_wrong_plan),
     Feature("plan: build and check", "step", _STEPS, ("sync",), build_plan),
     Feature("plan: run", "step", _STEPS, _RUNNING[:1], run_plan),
     Feature("plan: run", "step", (10, 200, 2000), _RUNNING[1:], run_plan),
+    Feature("workflow: children", "child", (10, 200, 2000), ("sync",), wide_workflows.children),
+    Feature("workflow: undos", "item", _STEPS, ("sync",), wide_workflows.undos),
+    Feature("workflow: signals", "signal", (10, 200, 2000), ("sync",), wide_workflows.signals),
+    Feature("workflow: approvals", "approval", (10, 200, 2000), ("sync",), wide_workflows.approvals),
+    Feature("open run: calls", "call", (10, 200, 2000), ("sync", "async", "HTTP", "MCP"), wide_workflows.calls),
+    Feature("policy: phases", "move", (10, 400, 4000), ("sync",), wide_workflows.phases, True, wide_workflows.phased),
     Feature("policy: load", "rule", _HUNDREDS, ("sync", "command line"), load_policy, app_for=ruled),
     Feature("policy: ten calls", "rule", _HUNDREDS, ("sync",), call_under_rules, cold=True, app_for=ruled),
     Feature("contract: check", "obligation", _HUNDREDS, ("command line",), open_with_contract),

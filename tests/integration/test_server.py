@@ -4,6 +4,7 @@ import hashlib
 import json
 import re
 import secrets
+import socket
 
 import httpx
 import pytest
@@ -12,6 +13,7 @@ from tests import scripted
 from tests.harness import call, eventually
 from tests.served import POLICY, TOOLS, Caller, Server, path_of, served
 from tidegate.errors import REFUSAL, BadInput
+from tidegate.server.service import listen
 from tidegate.server.tokens import Tokens
 from tidegate.server.wire import MAX_BODY_BYTES
 
@@ -369,3 +371,12 @@ def test_with_no_policy_or_redis_it_serves_alone_and_only_a_named_overseer_sees_
     server.node.process.terminate()
     assert server.node.process.wait() == 0
     eventually(lambda: not embedded.processes(), "the end of all that it started")
+
+
+def test_a_connection_does_not_hold_an_answers_body_back():
+    with (
+        listen("127.0.0.1", 0) as listener,
+        socket.create_connection(listener.getsockname()),
+        listener.accept()[0] as it,
+    ):
+        assert it.getsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY)

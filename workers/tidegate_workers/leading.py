@@ -22,7 +22,8 @@ def may_lead(app: App, call: Call) -> bool:
     tool = app.tools.get(call.tool)
     if tool is None or tool.plans or tool.limit or tool.declaration.impact is None:
         return False
-    if call.probe or call.poll or len(call.args) > _SMALL_BYTES:
+    # An agent waits for the receipt itself, and what follows is not this worker's to release.
+    if call.once or call.probe or call.poll or len(call.args) > _SMALL_BYTES:
         return False
     return not (app.gate.asks_outside(call.tool) or needs_history(app, call))
 

@@ -63,6 +63,12 @@ class Deed:
         return step is not judged and self._is_latest and (step.possibly_done or not (step.final or step.carried))
 
     @property
+    def is_settled(self) -> bool:
+        """Whether no later entry can change what it did."""
+        answered = all(each.ending in (*DONE, "retry", "fail") for each in self.attempts)
+        return answered and not self.attempts[0].release.call.poll and not self.is_open(None)
+
+    @property
     def happened(self) -> bool:
         """Of one that is not open. An attempt that is left unsettled was found done, by a probe or a person."""
         if self.attempts[0].release.call.poll:
@@ -80,7 +86,8 @@ class Dossier:
     def __init__(self, conduct: Conduct) -> None:
         self.conduct = conduct
         self.effects: defaultdict[str, list[Deed]] = defaultdict(list)  # by tool
-        self.moves: list[Deed] = []  # calls that can change the phase, in order
+        self.phase = next(iter(conduct.phases), None)  # as far as nothing can now change it
+        self.moves: list[Deed] = []  # the later calls that can change the phase, in order
         self._indexed = 0
         self._parents_indexed = 0
         self._parents: dict[Step, None] = {}  # whose child may be under way

@@ -42,15 +42,18 @@ class Judge:
     passed_over: int = 0  # requirements
 
     def phase(self) -> str | None:
-        phases = self.dossier.conduct.phases
-        phase = next(iter(phases), None)
-        for deed in self.dossier.moves:
-            following = phases[phase or ""].get(deed.step.spec.tool, phase)
-            if following == phase:
-                continue
-            if deed.is_open(self.own):
+        dossier = self.dossier
+        phase, settled = dossier.phase, 0
+        for index, deed in enumerate(dossier.moves):
+            following = dossier.conduct.phases[phase or ""].get(deed.step.spec.tool, phase)
+            moves = following != phase
+            if moves and deed.is_open(self.own):
                 raise Denied(f'the run may be leaving the phase "{phase}" by step "{deed.step.id}"')
-            phase = following if deed.happened else phase
+            phase = following if moves and deed.happened else phase
+            if settled == index and (deed.is_settled or not moves):
+                settled, after = index + 1, phase
+        if settled:
+            dossier.phase, dossier.moves = after, dossier.moves[settled:]
         return phase
 
     def transition(self, phase: str | None, tool: str) -> str | None:

@@ -57,7 +57,7 @@ def report(names: Sequence[str], found: Mapping[Shape, Found]) -> None:
             cpu = f"{median_of(timings).cpu_ms:.2f}"
             line(shape.name, ENGINES[name].label, ranged(rates, 0), ranged(alone, 1), cpu)
     if judged := [(shape, verdict) for shape, engines in found.items() for verdict in verdicts(engines)]:
-        table("shape", "target", "against", "ratio", "verdict")
+        table("shape", "target", "against", "ours over theirs", "verdict")
     for shape, (target, against, ratio, met) in judged:
         line(shape.name, target, ENGINES[against].label, f"{ratio:.2f}", "met" if met else "MISSED")
 
@@ -83,6 +83,8 @@ def options() -> argparse.Namespace:
     given = parser.parse_args()
     if min(given.repeats, given.kills) < 0 or not 0 <= given.seconds <= 60:
         parser.error("--repeats and --kills must be at least 0, and --seconds from 0 to 60")
+    if not (given.repeats or given.kills):
+        parser.error("with no --repeats and no --kills there is nothing to do")
     if given.chart.is_dir() or not given.chart.parent.is_dir():
         parser.error(f"--chart must be a file in a folder that exists, and {given.chart} is not")
     return given

@@ -2,10 +2,11 @@
 
 import os
 from pathlib import Path
+from typing import Any
 
 from pydantic import BaseModel
 
-from tidegate import App
+from tidegate import Answer, App, History
 
 
 class Record(BaseModel):
@@ -37,6 +38,12 @@ def build(name: str) -> App:
     @app.tool(impact="observe")
     def records(value: list[Record]) -> list[Record]:
         return value
+
+    @app.planner
+    def count(history: History, to: int) -> Any:
+        if history.round > to:
+            return Answer(history.results[f"n{to}"])
+        return {f"n{history.round}": {"tool": "step", "args": {"number": history.round - 1}}}
 
     return app
 

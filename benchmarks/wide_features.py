@@ -17,6 +17,7 @@ from tidegate.link import Link
 _PYTHON = ("sync", "async", "thin client")
 _RUNNING = (*_PYTHON, "command line", "HTTP")
 _CALLING = (*_PYTHON, "HTTP", "MCP")
+_STEERING = ("sync", "HTTP")
 _CHECKING = ("sync", "thin client", "command line", "HTTP")
 _HUNDREDS, _STEPS, _ENTRIES = (10, 100, 1000), (10, 1000, 10_000), (10, 10_000, 100_000)
 _WIDTH = 100
@@ -204,12 +205,16 @@ FEATURES = [
     Feature("plan: build and check", "step", _STEPS, ("sync",), build_plan),
     Feature("plan: run", "step", _STEPS, _RUNNING[:1], run_plan),
     Feature("plan: run", "step", (10, 200, 2000), _RUNNING[1:], run_plan),
-    Feature("workflow: children", "child", (10, 200, 2000), ("sync",), wide_workflows.children),
-    Feature("workflow: undos", "item", _STEPS, ("sync",), wide_workflows.undos),
-    Feature("workflow: signals", "signal", (10, 200, 2000), ("sync",), wide_workflows.signals),
-    Feature("workflow: approvals", "approval", (10, 200, 2000), ("sync",), wide_workflows.approvals),
-    Feature("open run: calls", "call", (10, 200, 2000), ("sync", "async", "HTTP", "MCP"), wide_workflows.calls),
-    Feature("policy: phases", "move", (10, 400, 4000), ("sync",), wide_workflows.phases, True, wide_workflows.phased),
+    Feature("workflow: children", "child", _HUNDREDS, _STEERING, wide_workflows.children),
+    Feature("workflow: sleeps", "sleep", _STEPS, _STEERING, wide_workflows.sleeps),
+    Feature("workflow: signals", "signal", _HUNDREDS, _STEERING, partial(wide_workflows.answers, "signal")),
+    Feature("workflow: approvals", "approval", _HUNDREDS, _STEERING, partial(wide_workflows.answers, "approve")),
+    Feature("workflow: cancel", "step", _STEPS, _STEERING, wide_workflows.cancel),
+    Feature("workflow: resume", "item", (10, 500, 5000), _STEERING, wide_workflows.resume),
+    Feature("workflow: undos", "item", (10, 500, 5000), _STEERING, wide_workflows.undos),
+    Feature("workflow: a planner", "round", _HUNDREDS, ("sync",), wide_workflows.rounds),
+    Feature("open run: calls", "call", _HUNDREDS, _CALLING, wide_workflows.calls),
+    Feature("policy: phases", "move", (10, 200, 2000), ("sync",), wide_workflows.phases, True, wide_workflows.phased),
     Feature("policy: load", "rule", _HUNDREDS, ("sync", "command line"), load_policy, app_for=ruled),
     Feature("policy: ten calls", "rule", _HUNDREDS, ("sync",), call_under_rules, cold=True, app_for=ruled),
     Feature("contract: check", "obligation", _HUNDREDS, ("command line",), open_with_contract),

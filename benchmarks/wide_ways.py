@@ -76,6 +76,15 @@ class Sync(Way):
     def run(self, plan: Source, inputs: dict[str, Any]) -> Any:
         return self.client.start(plan, inputs).result(PATIENCE_S)
 
+    def begin(self, plan: Source, inputs: dict[str, Any]) -> str:
+        return self.client.start(plan, inputs, intent="operate").id
+
+    def tell(self, run: str, verb: str, **words: Any) -> None:
+        getattr(self.client.get(run), verb)(**words)
+
+    def wait(self, run: str) -> dict[str, Any]:
+        return self.client.get(run).wait(PATIENCE_S)
+
     def open(self, contract: Path | None = None) -> Call:
         return self.client.open(contract, intent="operate").call
 
@@ -101,27 +110,27 @@ class Thin(Sync):
 class Async(Sync):
     def connect(self) -> None:
         super().connect()
-        self.wait = self.enter_context(asyncio.Runner()).run
+        self.finish = self.enter_context(asyncio.Runner()).run
 
     def run(self, plan: Source, inputs: dict[str, Any]) -> Any:
-        return self.wait(self.wait(self.client.start_async(plan, inputs)).result_async(PATIENCE_S))
+        return self.finish(self.finish(self.client.start_async(plan, inputs)).result_async(PATIENCE_S))
 
     def open(self, contract: Path | None = None) -> Call:
-        run = self.wait(self.client.open_async(contract, intent="operate"))
-        return lambda tool, args: self.wait(run.call_async(tool, args))
+        run = self.finish(self.client.open_async(contract, intent="operate"))
+        return lambda tool, args: self.finish(run.call_async(tool, args))
 
     def show(self, run: str) -> dict[str, Any]:
-        return self.wait(self.client.get(run).show_async())
+        return self.finish(self.client.get(run).show_async())
 
     def verify(self, run: str) -> tuple[bool, int]:
-        verdict = self.wait(self.client.get(run).verify_async())
+        verdict = self.finish(self.client.get(run).verify_async())
         return verdict.finished, verdict.entries
 
     def export(self, run: str) -> int:
-        return len(self.wait(self.client.get(run).export_async()))
+        return len(self.finish(self.client.get(run).export_async()))
 
     def runs(self, limit: int) -> int:
-        return len(self.wait(self.client.runs_async(limit=limit)))
+        return len(self.finish(self.client.runs_async(limit=limit)))
 
 
 class CommandLine(Way):
@@ -193,6 +202,15 @@ class Http(Way):
 
     def run(self, plan: Source, inputs: dict[str, Any]) -> Any:
         return self.get(f"/runs/{self.post('/runs', plan=plan, inputs=inputs)['id']}", wait=300)["output"]
+
+    def begin(self, plan: Source, inputs: dict[str, Any]) -> str:
+        return self.post("/runs", plan=plan, inputs=inputs, intent="operate")["id"]
+
+    def tell(self, run: str, verb: str, **words: Any) -> None:
+        self.http.post(f"/runs/{run}/{verb}", json=words).raise_for_status()
+
+    def wait(self, run: str) -> dict[str, Any]:
+        return self.get(f"/runs/{run}", wait=300)
 
     def open(self, contract: Path | None = None) -> Call:
         run = self.post("/open", contract=contract, intent="operate")["id"]

@@ -1,27 +1,30 @@
-"""The wide benchmark's trials of what a run does over time: children, undos, waits, phases, and many calls."""
+"""The wide benchmark's trials of whole workflows: children, waits, undos, planners, phases, and many calls."""
 
 from collections.abc import Callable
-from contextlib import suppress
 from functools import partial
 from typing import Any
 
 from benchmarks.wide_app import policy_of
 from benchmarks.wide_ways import PATIENCE_S
-from tidegate import RunFailed
 
 Trial = tuple[Callable[[], Any], Any]  # the work to time, and what it must return
 
 PEOPLE = "scopes: {all: {tools: [step, effect]}}\nprincipals: {local: {scopes: [all], max_intent: operate}}\n"
+_OVER_NUMBERS = {"for_each": "${inputs.numbers}"}
 _EFFECT = {"tool": "effect", "args": {"number": "${item}"}}
 
 
-def _start(way: Any, steps: dict[str, Any], size: int, output: Any = None) -> Any:
+def _start(way: Any, steps: dict[str, Any], size: int, output: Any = None) -> str:
     plan = {"inputs": {"numbers": {"type": "array"}}, "steps": steps, "output": output}
-    return way.client.start(plan, {"numbers": list(range(size))}, intent="operate")
+    return way.begin(plan, {"numbers": list(range(size))})
 
 
 def _each(step: dict[str, Any], way: Any, size: int) -> Any:
-    return _start(way, {"each": step | {"for_each": "${inputs.numbers}"}}, size, "${steps.each}").result(PATIENCE_S)
+    return way.wait(_start(way, {"each": step | _OVER_NUMBERS}, size, "${steps.each}"))["output"]
+
+
+def _count(report: dict[str, Any], status: str) -> int:
+    return sum(step["status"] == status for name, step in report["steps"].items() if name != "each")
 
 
 def children(way: Any, size: int) -> Trial:
@@ -30,36 +33,55 @@ def children(way: Any, size: int) -> Trial:
     return partial(_each, {"plan": child, "args": {"number": "${item}"}}, way, size), list(range(size))
 
 
+def sleeps(way: Any, size: int) -> Trial:
+    steps = {f"s{each}": {"sleep": "1ms"} for each in range(size)}
+    return lambda: _count(way.wait(_start(way, steps, 0)), "succeeded"), size
+
+
 def undos(way: Any, size: int) -> Trial:
+    steps, past_the_end = {"each": _EFFECT | _OVER_NUMBERS | {"undo": _EFFECT}}, "${steps.each[size(steps.each)]}"
+    return lambda: _count(way.wait(_start(way, steps, size, past_the_end)), "undone"), size
+
+
+def cancel(way: Any, size: int) -> Trial:
+    run = _start(way, {f"s{each}": {"signal": "never"} for each in range(size)}, 0)
+
+    def work() -> str:
+        way.tell(run, "cancel")
+        return way.wait(run)["status"]
+
+    return work, "cancelled"
+
+
+def resume(way: Any, size: int) -> Trial:
+    """The run fails at its first step, which a person rejects, and succeeds once that is approved."""
+    steps = {"ask": {"approval": "Go?"}, "each": _EFFECT | _OVER_NUMBERS | {"after": ["ask"]}}
+    way.tell(run := _start(way, steps, size, "${steps.each}"), "reject", step="ask")
+    way.wait(run)
+
+    def work() -> Any:
+        way.tell(run, "resume")
+        way.tell(run, "approve", step="ask")
+        return way.wait(run)["output"]
+
+    return work, list(range(size))
+
+
+def answers(verb: str, way: Any, size: int) -> Trial:
+    """As many steps wait as there are signals or approvals, which come one by one."""
+    names = [f"s{each}" for each in range(size)]
+    run = _start(way, {name: {"signal": name} if verb == "signal" else {"approval": "Go?"} for name in names}, 0)
+
     def work() -> int:
-        each = _EFFECT | {"for_each": "${inputs.numbers}", "undo": _EFFECT}
-        run = _start(way, {"each": each}, size, "${steps.each[size(steps.each)]}")
-        with suppress(RunFailed):
-            run.result(PATIENCE_S)
-        return sum(step["status"] == "undone" for name, step in run.show()["steps"].items() if name != "each")
+        for name in names:
+            way.tell(run, verb, **{"name" if verb == "signal" else "step": name})
+        return _count(way.wait(run), "succeeded")
 
     return work, size
 
 
-def signals(way: Any, size: int) -> Trial:
-    def work() -> Any:
-        steps = {f"s{each}": {"signal": f"go{each}"} for each in range(size)}
-        run = _start(way, steps, 0, f"${{steps.s{size - 1}}}")
-        for each in range(size):
-            run.signal(f"go{each}", each)
-        return run.result(PATIENCE_S)
-
-    return work, size - 1
-
-
-def approvals(way: Any, size: int) -> Trial:
-    def work() -> Any:
-        run = _start(way, {f"s{each}": {"approval": "Go?"} for each in range(size)}, 0, "approved")
-        for each in range(size):
-            run.approve(f"s{each}")
-        return run.result(PATIENCE_S)
-
-    return work, "approved"
+def rounds(way: Any, size: int) -> Trial:
+    return lambda: way.client.start(way.client.tools["count"], {"to": size}).result(PATIENCE_S), size
 
 
 def phased(size: int) -> str:

@@ -42,6 +42,7 @@ class Signature:
             raise BadInput(*self._faults_of(fields) or [f"{self._title}: {_first_line(error)}"]) from None
         del self.parameters["title"]
         self.digest = digest_of(self.parameters)
+        self.binds_in_python = _calls_python(adapter.core_schema)
         self._binder = Binder(adapter, names, frozenset(self.parameters["properties"]))
 
         returns = self._resolve("its result", signature.return_annotation)
@@ -103,6 +104,21 @@ def _model_of(fields: Mapping[str, tuple[Any, Any]]) -> tuple[TypeAdapter[Any], 
     # Dataclasses inside it inherit this, and keep their own names.
     config = ConfigDict(extra="forbid", alias_generator=lambda field: names.get(field, field))
     return TypeAdapter(create_model("Arguments", __config__=config, **definitions)), names
+
+
+def _calls_python(schema: Any) -> bool:
+    """Whether validating by a core schema runs a validator, a factory or a hook, which may take any time or crash."""
+    if isinstance(schema, dict):
+        hooked = any(schema.get(hook) for hook in ("post_init", "custom_init", "computed_fields"))
+        return hooked or any(_calls_python(part) for name, part in schema.items() if not _is_about(name, part))
+    if isinstance(schema, list | tuple):
+        return any(map(_calls_python, schema))
+    return callable(schema)
+
+
+def _is_about(name: object, part: object) -> bool:
+    """A field may have either name too, and then it has a type."""
+    return name in ("cls", "metadata") and not (isinstance(part, dict) and "type" in part)
 
 
 def _namespace_of(function: Any) -> dict[str, Any]:

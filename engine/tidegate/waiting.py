@@ -59,7 +59,7 @@ class Patience:
         except Unavailable:
             if self.spent or not outlasts() or time.monotonic() - self._answered > OUTAGE_S:
                 raise
-            time.sleep(0.1)
+            time.sleep(0.1 if block_ms else 0)  # a caller that does not block pauses by itself, and holds no thread
             return False
         self._answered = time.monotonic()
         return found

@@ -1,8 +1,11 @@
 """A worker that has a wave to itself goes on without waiting for Redis. A wrong guess must cost nothing but time."""
 
 import threading
+from dataclasses import dataclass
+from typing import Annotated, Literal
 
 import pytest
+from pydantic import AfterValidator, BaseModel, Field
 
 from tests.harness import eventually
 from tests.integration.test_protocol import reader, stage  # noqa: F401
@@ -10,8 +13,10 @@ from tests.integration.workflows import PATIENCE_S, act, begin, make_app, trial,
 from tests.stage import WORKER
 from tidegate import RunFailed
 from tidegate.kernel.decide import decide
+from tidegate.kernel.seals import RunRef
 from tidegate.ledger import names
 from tidegate.ledger.store import SCRIPTS
+from tidegate.signatures import Signature
 from tidegate_workers import attempts, turns
 from tidegate_workers.fibers import Fibers
 from tidegate_workers.leading import Lead
@@ -138,3 +143,61 @@ def test_every_step_that_asks_whether_its_release_was_recorded_gets_an_answer():
     assert done.wait(PATIENCE_S)
     assert answers == [False] * 3
     fibers.stop()
+
+
+def test_an_effects_receipt_does_not_wait_for_the_next_steps_validator(world, unhurried):
+    app, recorded = make_app(world), []
+
+    def look_at_the_ledger(value):
+        lines = running.link.node.catalog.lines(RunRef(app.name, "r"))
+        recorded.append(sum(b'"kind":"receipt"' in line for _, line in lines))
+        return value
+
+    @app.tool(impact="observe")
+    def picky(value: list[Annotated[str, AfterValidator(look_at_the_ledger)]]) -> None: ...
+
+    with app.test() as running:
+        steps = {"pay": act("a"), "then": {"tool": "picky", "args": {"value": ["${steps.pay}"]}}}
+        running.start({"steps": steps}, intent="operate", id="r").result(PATIENCE_S)
+    assert recorded == [1]
+
+
+class Plain(BaseModel):
+    metadata: dict[str, int] = {}
+    cls: Literal["a", "b"] = "a"
+
+
+class Hooked(BaseModel):
+    def model_post_init(self, context): ...
+
+
+class Made(BaseModel):
+    metadata: list[int] = Field(default_factory=list)
+
+
+@dataclass
+class Checked:
+    def __post_init__(self): ...
+
+
+@pytest.mark.parametrize("kind", [Plain, Hooked, Made, Checked])
+def test_any_of_the_users_code_in_a_parameters_type_is_noticed(kind):
+    def tool(value: dict[str, kind | None]) -> None: ...
+
+    assert Signature(tool).binds_in_python == (kind is not Plain)
+
+
+def test_a_stopping_worker_hands_on_a_step_that_it_had_kept(trial, unhurried, monkeypatch):
+    headers, sent, real = trial._handover.headers, [], attempts.prepare
+
+    def prepare(app, call, *more):
+        if call.step == "second":
+            headers.slots.draining = True
+            monkeypatch.setattr(trial._handover, "send", sent.extend)
+        return real(app, call, *more)
+
+    begin(trial, TWO).result(PATIENCE_S)  # Redis now has the scripts
+    monkeypatch.setattr(attempts, "prepare", prepare)
+    trial.start({"steps": TWO}, intent="operate")
+
+    eventually(lambda: [hint for hint in sent if (hint.wave, hint.step) == (2, "second")])

@@ -141,7 +141,7 @@ class Audit:
 
     def _check_claim(self, state, step, at_ms):
         where = f"{state.run.id}: {step.id}"
-        if state.end or (state.cancel and not (step.undoes and state.undoing)):
+        if state.end or (state.cancel and not ((step.checks or step).undoes and state.undoing)):
             self._fail("a call began after a cancel or the end", where)
         run_ms = None if state.stopping else state.deadline_ms
         if any(deadline_ms is not None and at_ms >= deadline_ms for deadline_ms in (step.deadline_ms, run_ms)):

@@ -171,6 +171,7 @@ class Oversight:
                 case Receipt(outcome="refused" | "unfounded") | Input(says=Propose(tool="missing")):
                     count += 1
                 case Input(says=Approval(granted=False, step=step)):
-                    # Unless it came after the request had expired.
-                    count += any(entry == word for word, _ in watched.state.steps[step].words)
+                    # Unless it came after the request had expired. A resume may have dropped an item since.
+                    asked = watched.state.steps.get(step)
+                    count += bool(asked) and any(entry == word for word, _ in asked.words)
         return count

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.integration.workflows import World, act, make_app
+from tests.integration.workflows import World, act, look, make_app
 from tests.simulation.test_regressions import fail_over
 from tests.stage import WORKER, staged
 from tidegate import Pending
@@ -16,6 +16,12 @@ POLICY = """
 scopes: {all: {tools: [act, look], max_impact: operate}}
 principals: {local: {scopes: [all], max_intent: operate}}
 budgets: [{effects: 1}]
+"""
+ASKING = """
+scopes: {all: {tools: [act, look], max_impact: operate}}
+principals: {local: {scopes: [all], max_intent: operate}, boss: {}}
+rules: [{tools: [act], then: approve, by: [boss], expires: 1m}]
+requirements: [{tools: [act], evidence: {seen: {tool: look, args: {name: a}, within: 1h}}}]
 """
 
 
@@ -67,3 +73,19 @@ def test_a_call_waits_for_the_obligation_that_it_follows_in_whatever_order_one_w
     stage.finish(run, f"look:{order.index('look') + 1}", result=1)
 
     assert [offer.call.place for offer in stage.state(run).offers.values()] == [Place("then", 0)]
+
+
+def test_an_approval_expires_while_its_evidence_is_being_read_again(folder):
+    (folder / "policy.yaml").write_text(ASKING)
+    with staged(make_app(World(), folder / "policy.yaml"), folder) as stage:
+        run = stage.start({"read": look("a"), "it": act("a", after=["read"])})
+        stage.finish(run, "read", result=1)
+        held, state = stage.offer(run, "it"), stage.state(run)
+        ask = prepare(stage.app, held.release.call, state.start.grant, Past(state, stage.now_ms))
+        stage.settle(held, "approval", ask=ask)
+        run.approve("it", principal="boss")
+        stage.begin(run, *stage.state(run).offers)
+        stage.wait("2m")
+        stage.advance(run)
+
+        assert run.show()["steps"]["it"]["error"] == "its approval expired unused"

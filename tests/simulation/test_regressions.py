@@ -1,13 +1,15 @@
 """Faults at the corners of the kernel, each staged move by move, so that none depends on what a seed draws."""
 
 import pytest
+from msgspec.structs import replace
 
 from tests.integration.workflows import World, act, look, make_app, undoable
-from tests.stage import staged
+from tests.stage import WORKER, staged
 from tidegate import Unavailable
 from tidegate.coordinator.children import Family
 from tidegate.kernel.seals import RunRef
 from tidegate.ledger import names
+from tidegate.ledger.schedule import Schedule
 from tidegate.ledger.store import Ledger
 from tidegate.runs import Run
 
@@ -171,3 +173,14 @@ def test_a_receipt_from_before_an_undo_neither_strands_the_next_attempt_nor_coun
     stage.advance(run)
     assert stage.redis.hexists(names.keys_of(run.ref).board, f"s:{name}")
     assert not stage.state(run).steps[name].doubled
+
+
+def test_a_worker_that_was_taken_for_dead_learns_of_a_claim_whose_reply_it_lost(stage):
+    run = stage.start({"it": act("a")})
+    held = stage.begin(run, "it")
+    Schedule(stage.ledger).forget_worker(WORKER)
+    stage.wait("2m")
+    stage.advance(run)
+
+    assert stage.ledger.claim(run.ref, held.release, held.claim, again=True).left_ms == 0
+    assert stage.ledger.claim(run.ref, held.release, replace(held.claim, nonce="never sent"), again=True) is None

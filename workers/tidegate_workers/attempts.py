@@ -67,7 +67,9 @@ class Job:
     lead: Lead | None = None
     permit: Permit = field(default_factory=Permit)
     overdue: bool = False
+    dropped: bool = False  # unclaimed, since the worker is stopping
     claim: Claim | None = None
+    sent: Claim | None = None
     tip: bytes = b""  # of the history that the gate judged
     position: int = 0  # of the claim
     claimed_us: int = 0  # known only with a lead
@@ -160,6 +162,8 @@ class Attempts:
     def _claim_if_allowed(self, job: Job, history: Past | None) -> Admitted | Ask | Report | None:
         call, job.claim = job.release.call, None
         prepared = self._prepare(job, history)
+        if job.lead and not isinstance(prepared, Prepared) and not job.lead.is_recorded():
+            return None  # nothing is said of a call that was never released
         if isinstance(prepared, Unfit):
             note = f'step "{call.step}" waits: the worker {self._worker} passed it by, as {prepared.reason}'
             log.warning("run %s: %s", job.run.id, note, extra=self._about(job))
@@ -169,6 +173,7 @@ class Attempts:
             return prepared
         planning = round_of(self._app, self._node, job.run, call.step) if prepared.tool.declaration.planner else None
         if self._slots.draining:
+            job.dropped = True
             return None
         job.claim = claim = self._claim_for(job.release, prepared)
         identity = prepared.identity if call.once and job.is_effect else None
@@ -199,8 +204,9 @@ class Attempts:
         return claim(prepared.impact, tool.window_ms, tool.probe is not None, dict(prepared.bound.defaults))
 
     def _claim(self, job: Job, claim: Claim, identity: str | None) -> tuple[Claimed | None, float]:
-        asked = time.monotonic()
-        return self._node.ledger.claim(job.run, job.release, claim, identity, job.tip, job.lead is not None), asked
+        asked, again, job.sent = time.monotonic(), job.sent is claim, claim
+        claimed = self._node.ledger.claim(job.run, job.release, claim, identity, job.tip, job.lead is not None, again)
+        return claimed, asked
 
     def _call(self, job: Job, prepared: Prepared, planning: Round | None, deadline: float) -> Report | None:
         """Returns None for an effect that is still going at its deadline. Its receipt follows when it ends."""

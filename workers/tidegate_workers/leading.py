@@ -20,7 +20,7 @@ _SMALL_BYTES = 64 * 1024
 def may_lead(app: App, call: Call) -> bool:
     """Whether the call can be judged at once, as receipts wait meanwhile, and with no trace if it is not released."""
     tool = app.tools.get(call.tool)
-    if tool is None or tool.plans or tool.limit or tool.declaration.impact is None:
+    if tool is None or tool.plans or tool.limit or tool.declaration.impact is None or tool.signature.binds_in_python:
         return False
     # An agent waits for the receipt itself, and what follows is not this worker's to release.
     if call.once or call.probe or call.poll or len(call.args) > _SMALL_BYTES:

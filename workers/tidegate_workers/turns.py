@@ -185,12 +185,17 @@ class Turn:
             # While quick steps are left, more work would find no free slot, and would only go out in smaller waves.
             if not (step and self._hint.thin):
                 self._nudge()
-            self._left_steps |= bool(settled.untaken)
+            self._left_steps |= bool(settled.untaken and not lead)
         return False
 
     def _make(self, wave: Wave, release: Release, lead: Lead | None) -> Settled | None:
         called = release.call.step == wave.hint.step
-        return self._headers.attempts.make(Job(wave.hint.run, release, wave.grant, self, called, lead))
+        settled = self._headers.attempts.make(job := Job(wave.hint.run, release, wave.grant, self, called, lead))
+        if job.dropped and (lead is None or lead.is_recorded()):
+            # It is on no list any more, and would wait for the continuation service.
+            self._headers.node.courier.send([wave.hint._replace(step=release.call.step)])
+            return Settled(untaken=1)
+        return settled
 
     def _pass(self, wave: Wave) -> Settled:
         if not self.goes_on(""):

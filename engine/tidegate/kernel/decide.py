@@ -109,7 +109,7 @@ def _review(state: RunState, now_ms: int) -> list[Verdict]:
             case Wait():
                 if move.on:
                     agenda.note(name, move.on)
-                until_ms = _sooner(move.until_ms, None if step.final else step.deadline_ms, now_ms)
+                until_ms = _sooner(move.until_ms, () if step.final else (step.deadline_ms, step.ask_ends_ms), now_ms)
             case _:
                 verdicts[name] = move
                 size += len(move.value) if isinstance(move, Began) else 0
@@ -123,10 +123,9 @@ def _review(state: RunState, now_ms: int) -> list[Verdict]:
     return _with_skips_that_follow(state, list(verdicts.values()))
 
 
-def _sooner(until_ms: int | None, deadline_ms: int | None, now_ms: int) -> int | None:
-    if deadline_ms is None or deadline_ms <= now_ms:
-        return until_ms
-    return deadline_ms if until_ms is None else min(until_ms, deadline_ms)
+def _sooner(until_ms: int | None, deadlines: Iterable[int | None], now_ms: int) -> int | None:
+    times = [at_ms for at_ms in deadlines if at_ms is not None and at_ms > now_ms]
+    return min(times if until_ms is None else [until_ms, *times], default=None)
 
 
 def _with_skips_that_follow(state: RunState, verdicts: list[Verdict]) -> list[Verdict]:

@@ -3,7 +3,6 @@
 A line is `<Redis's time in µs> <key id> <signature> <JSON>`. A claim has `-` for the key and the signature.
 """
 
-from base64 import urlsafe_b64encode
 from dataclasses import dataclass
 from hashlib import blake2b
 from typing import Literal, NamedTuple, Protocol
@@ -143,4 +142,4 @@ def name_of(run: RunRef, sealed: bytes) -> str:
 
 
 def _name(digest: bytes) -> str:
-    return urlsafe_b64encode(digest[:15]).decode()
+    return digest[:16].hex()

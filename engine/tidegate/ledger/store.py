@@ -156,8 +156,9 @@ class Ledger:
         identity: str | None = None,
         tip: bytes = b"",
         with_sequel: bool = False,
+        again: bool = False,
     ) -> Claimed | None:
-        """`tip` is that of the history in which the gate found the claim's grounds."""
+        """`tip` is that of the history in which the gate found the claim's grounds. `again`: it may have been sent."""
         call = release.call
         given = {"step": call.step, "release": release.name, "nonce": claim.nonce, "timeout": call.timeout_ms}
         if identity:
@@ -166,6 +167,8 @@ class Ledger:
             given.update(seen=claim.grounds.seen, stale=claim.grounds.until_ms or False)
         if call.before_ms is not None:
             given["before"] = call.before_ms
+        if again:
+            given["since"] = release.position
         if with_sequel:
             given["tip"] = _TIP_BYTES
         keys = (names.held(names.keys_of(run).shard, claim.worker),)

@@ -96,6 +96,8 @@ def _require_whole(resource: Resource[Any], resolver: Any) -> None:
 
 
 class SchemaSignature(Signature):
+    binds_in_python = True
+
     def __init__(self, parameters: dict[str, Any], returns: dict[str, Any] | None) -> None:
         self._arguments = _Checker(parameters)
         self._outcome = _Checker(returns) if returns else None

@@ -8,7 +8,9 @@
 local slot = slot_of(given.step)
 if not slot or slot.release ~= given.release then
   -- Judged lost before its worker heard that it had claimed. With no time left, the worker reports that it did nothing.
-  return redis.call('HEXISTS', KEYS[4], given.nonce) == 1 and {0, 0}
+  -- The held claims of a worker that was taken for dead are gone, so one that has had to ask again is told by the log.
+  local claimed = redis.call('HEXISTS', KEYS[4], given.nonce) == 1 or (given.since and recorded(given.since))
+  return claimed and {0, 0} or false
 end
 
 local position, deadline, tip

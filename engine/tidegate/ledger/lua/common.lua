@@ -50,6 +50,16 @@ local function read()
   return {micros, length, lines}
 end
 
+-- Returns the position at which an earlier run of the script appended its entry, if it did.
+local function recorded(from)
+  for first = from, redis.call('LLEN', log) - 1, 200 do
+    for index, line in ipairs(redis.call('LRANGE', log, first, first + 199)) do
+      if #line > #ARGV[2] and string.sub(line, -#ARGV[2]) == ARGV[2] then return first + index - 1 end
+    end
+  end
+  return false
+end
+
 local function slot_of(step)
   local slot = redis.call('HGET', board, 's:' .. step)
   if not slot then return nil end

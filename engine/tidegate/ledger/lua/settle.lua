@@ -4,16 +4,6 @@
 --
 -- KEYS[4..6] the worker's held claims, the todo list and, in an agent's run, the stir
 
-local function recorded(from)
-  local length = redis.call('LLEN', log)
-  for first = from, length - 1, 200 do
-    for _, line in ipairs(redis.call('LRANGE', log, first, first + 199)) do
-      if #line > #ARGV[2] and string.sub(line, -#ARGV[2]) == ARGV[2] then return true end
-    end
-  end
-  return false
-end
-
 local function still_claimed()
   local line = redis.call('LINDEX', log, given.position)
   return line and string.find(line, given.nonce, 1, true)

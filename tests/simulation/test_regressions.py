@@ -184,3 +184,15 @@ def test_a_worker_that_was_taken_for_dead_learns_of_a_claim_whose_reply_it_lost(
 
     assert stage.ledger.claim(run.ref, held.release, held.claim, again=True).left_ms == 0
     assert stage.ledger.claim(run.ref, held.release, replace(held.claim, nonce="never sent"), again=True) is None
+
+
+def test_a_child_that_succeeded_is_not_undone_while_an_effect_that_it_tolerated_may_still_land(stage):
+    child = {"steps": {"it": act("a", on_failure="continue")}}
+    run = stage.start({"child": {"plan": child, "undo": act("un-a")}, "other": act("b")})
+    stage.finish(inner := child_of(run, "child"), "it", "raised", error="hung up")
+    stage.finish(run, "other", "fail", error="no")
+
+    assert (run.status(), list(stage.state(run).offers)) == ("in_doubt", [])
+    assert inner.id in run.notices()[0]
+    inner.resolve("it", done=True, result="a")
+    assert list(stage.state(run).offers) == ["child:undo"]

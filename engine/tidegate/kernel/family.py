@@ -48,9 +48,7 @@ def news_of(child: RunState) -> Heard:
         child.resumes,
         child.timed,
         None if child.cancel is None else "undo" if child.undoing else "no_undo",
-        possibly_done=end is not None
-        and child.status != "succeeded"
-        and any(s.possibly_done for s in child.steps.values()),
+        possibly_done=end is not None and any(step.possibly_done for step in child.steps.values()),
         output=end.output if end else NULL,
         error=end.error if end else None,
     )

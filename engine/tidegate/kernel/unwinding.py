@@ -53,7 +53,8 @@ def blockers(state: RunState) -> list[Step]:
         if (step := unseen.pop()) not in earlier:
             earlier.add(step)
             unseen += step.needs
-    return suspects if any(map(owes_undo, earlier)) else []
+    # A child that has succeeded owes its own undo, though an effect that it tolerated may still be on its way.
+    return suspects if any(map(owes_undo, [*earlier, *suspects])) else []
 
 
 def _pass_back(state: RunState, step: Step) -> None:

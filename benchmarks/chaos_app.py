@@ -2,7 +2,6 @@
 
 import asyncio
 import time
-from datetime import UTC, datetime
 from pathlib import Path
 
 from tidegate import Absent, App, Context, Done, Retry
@@ -14,9 +13,20 @@ LATENCY_S = 0.015
 app = App("chaos")
 
 
-def letter(ctx: Context) -> Path:
+def mailbox(ctx: Context) -> Path:
     # In a campaign the home is its own folder, which goes when it ends.
-    return Settings.from_environment().home / f"sent-{ctx.idempotency_key}"
+    folder = Settings.from_environment().home / f"mail-{ctx.idempotency_key}"
+    folder.mkdir(exist_ok=True)
+    return folder
+
+
+def is_accepted(request: Path) -> bool:
+    """The provider's part: a request, which is named for its deadline, counts only if it landed before that.
+
+    The kernel stamps the file as it lands. A look at the clock beforehand would not do, since this provider lives in
+    the worker, which can be stopped between the look and the landing.
+    """
+    return request.stat().st_mtime < float(request.name)
 
 
 @app.tool(impact="observe")
@@ -34,18 +44,17 @@ async def charge(ctx: Context, what: str) -> str:
 @app.tool(impact="operate", timeout="3s")
 def send_mail(ctx: Context, what: str) -> str:
     time.sleep(LATENCY_S)
-    # The provider's part: a request that lands after its deadline would defeat the probe's Absent.
-    path = letter(ctx)
-    if datetime.now(UTC) >= ctx.deadline:
+    request = mailbox(ctx) / str(ctx.deadline.timestamp())
+    request.touch(exist_ok=False)
+    if not is_accepted(request):
         raise Retry("the request came after its deadline")
-    path.touch()
     time.sleep(LATENCY_S)
     return what
 
 
 @send_mail.reconcile
 def mail_was_sent(ctx: Context, what: str) -> Done | Absent:
-    return Done(what) if letter(ctx).exists() else Absent()
+    return Done(what) if any(map(is_accepted, mailbox(ctx).iterdir())) else Absent()
 
 
 @app.tool(impact="operate", timeout="3s")

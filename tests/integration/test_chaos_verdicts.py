@@ -49,6 +49,8 @@ def test_the_same_idempotent_request_is_counted_apart():
         ([seen(0, None), seen(5, "absent", "probe"), seen(12, "returned")], "nobody knew"),
         ([seen(0, "returned"), seen(11, "absent", "probe"), seen(12, "returned")], "after a call that returned"),
         ([seen(0, "returned", ends_s=13), seen(11, "absent", "probe"), seen(12, "returned")], "past its deadline"),
+        ([seen(0, "returned", ends_s=13), seen(12, "returned")], "nobody knew"),
+        ([seen(0, "returned", ends_s=13), seen(5, "absent", "probe"), seen(12, "returned")], "nobody knew"),
         ([seen(0, None, window_s=60), seen(1, "returned", window_s=60, key="other")], "another idempotency key"),
         ([seen(0, None, window_s=60), seen(1, "returned", window_s=60, args="other")], "other arguments"),
         ([seen(0, None, window_s=60), seen(61, "returned", window_s=60)], "past its window"),

@@ -48,7 +48,8 @@ class Audit:
         for index, call in enumerate(effects):
             standing = list(_still_standing(effects[:index], call, absences))
             if repeated := [earlier for earlier in standing if not _is_the_same_request(earlier, call)]:
-                self.violations.append(Violation("repeated", run, call.began.step, _repeat(repeated[-1], call)))
+                detail = _repeat(repeated[-1], call, absences)
+                self.violations.append(Violation("repeated", run, call.began.step, detail))
             elif standing:
                 self.same_key += 1
 
@@ -56,9 +57,12 @@ class Audit:
 def _still_standing(earlier: list[Seen], call: Seen, absences: list[Seen]) -> Iterator[Seen]:
     """Yields the earlier calls that did, or may have done, the effect."""
     for seen in earlier:
-        absent = any(seen.began.deadline_s <= probe.began.at_s <= call.began.at_s for probe in absences)
-        if seen.how == "returned" or not (seen.how == "declined" or absent):
+        if seen.how == "returned" or not (seen.how == "declined" or _was_found_absent(seen, call, absences)):
             yield seen
+
+
+def _was_found_absent(earlier: Seen, call: Seen, absences: list[Seen]) -> bool:
+    return any(earlier.began.deadline_s <= probe.began.at_s <= call.began.at_s for probe in absences)
 
 
 def _is_the_same_request(earlier: Seen, call: Seen) -> bool:
@@ -67,17 +71,20 @@ def _is_the_same_request(earlier: Seen, call: Seen) -> bool:
     return in_window and (first.key, first.args) == (again.key, again.args)
 
 
-def _repeat(earlier: Seen, call: Seen) -> str:
+def _repeat(earlier: Seen, call: Seen, absences: list[Seen]) -> str:
     again = f"{call.began.tool} was called again"
     if earlier.began.window_s:
         if earlier.began.key != call.began.key:
             return f"{again} with another idempotency key"
         return f"{again} with other arguments" if earlier.began.args != call.began.args else f"{again} past its window"
-    if earlier.ended is None or earlier.how != "returned":
-        return f"{again}, though nobody knew whether the call before had done the effect"
-    if earlier.ended.at_s > max(earlier.began.deadline_s, call.began.at_s):
-        return f"{again}, and then the call before returned, past its deadline. Have the provider enforce ctx.deadline"
-    return f"{again} after a call that returned"
+    if earlier.ended is not None and earlier.how == "returned":
+        if earlier.ended.at_s <= call.began.at_s:
+            return f"{again} after a call that returned"
+        # Without a probe that allowed the second call, the fault is the engine's and not the provider's.
+        if _was_found_absent(earlier, call, absences):
+            late = "and then the call before returned, past its deadline"
+            return f"{again} after Absent, {late}. Have the provider enforce ctx.deadline"
+    return f"{again}, though nobody knew whether the call before had done the effect"
 
 
 def _loss(run: Document, step: Document, calls: list[Seen]) -> str | None:

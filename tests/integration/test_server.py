@@ -143,6 +143,8 @@ def test_an_approver_sees_and_decides_what_it_is_asked_and_no_more(server, name)
         server[principal].post(path_of(name, "approve"), 403, step="pay")
     bot.post(path_of(name, "approve"), 400, step="pay", principal="manager")
     manager.post(path_of(name, "cancel"), 403)
+    server["other"].post(path_of(name, "approve"), 404, step="pay")
+    manager.post(path_of(name, "approve"), 400, step="no_such_step")
     manager.post(path_of(name, "approve"), 400, step="pay", digest="another")
     manager.post(path_of(name, "approve"), step="pay", digest=waiting["digest"], note="fine")
     server.fleet.let_go(name)
@@ -183,7 +185,8 @@ def test_a_failed_runs_step_that_is_possibly_done_is_in_the_inbox_until_it_is_re
     eventually(lambda: lead.inbox(f"{name}-later"))
     assert lead.get("/api/inbox", limit=200)["requests"][-1]["run"]["id"] == name
     bot.post(path_of(f"{name}-later", "cancel"))
-    assert lead.post(path_of(name, "resolve"), step="send", done=True)["needs"] == {}
+    assert lead.post(path_of(name, "resolve"), step="send", done=True) == {"id": name, "status": "failed"}
+    assert lead.get(path_of(name))["steps"]["send"]["done"]
     assert lead.inbox(name) == []
 
 

@@ -103,9 +103,9 @@ class Caller:
             raise Refused("only the principal who opened the run may do that.")
         return run
 
-    def approving(self, run_id: str) -> Run:
+    def approving(self, run_id: str, step: str) -> Run:
         """The engine checks that the step asks this principal."""
-        run, glance = self._speaking(run_id)
+        run, glance = self._speaking(run_id, step)
         if glance.principal == self.principal and not self.oversees(glance):
             raise Refused("nobody may approve or reject a step of their own run.")
         return run
@@ -118,8 +118,11 @@ class Caller:
             )
         return run
 
-    def _speaking(self, run_id: str) -> tuple[Run, Glance]:
-        run, glance = self.find(run_id)
+    def _speaking(self, run_id: str, *steps: str) -> tuple[Run, Glance]:
+        run = self._get(run_id)
+        glance = self.site.watch.glimpse(run, steps)
+        if glance is None or not self.sees(glance):
+            run, glance = self.find(run_id)  # another step may let it see the run, and so learn why it is refused
         # The engine checks this too, but takes "local" for the key's holder.
         if glance.known is not None and self.principal not in glance.known:
             raise Refused(f'the policy did not know the principal "{self.principal}" when the run started.')

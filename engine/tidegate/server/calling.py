@@ -61,12 +61,12 @@ def run_tools(who: Who, run_id: RunId) -> Json:
     return Json([described(name, tool) for name, tool in who.reading(run_id).tools().items()])
 
 
-@routes.post("/runs/{run}/close", response_model=documents.Summary)
+@routes.post("/runs/{run}/close", response_model=documents.Standing)
 def close(who: Who, run_id: RunId, body: documents.Closing | None = None) -> Json:
     """Takes no more calls. The run fails if a required obligation is left."""
     run = who.driving(run_id)
     run.close(body and body.output, principal=who.principal)
-    return standing(who, run)
+    return standing(run)
 
 
 def _unmet(code: int, status: str, outcome: Pending | InDoubt | StepFailed, **more: bool) -> Json:

@@ -105,9 +105,12 @@ class Outcome(Reply):
     result: Any = None
 
 
-class Summary(Reply):
+class Standing(Reply):
     id: str
     status: RunStatus
+
+
+class Summary(Standing):
     plan: str
     principal: str
     intent: Impact

@@ -1,7 +1,7 @@
 """Sums up a run in a few fields: whose it is, how it stands, and what it needs of people."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -33,11 +33,12 @@ class Glance:
     known: tuple[str, ...] | None  # the policy's principals when it started
 
 
-def glance_at(state: RunState) -> Glance | None:
-    """None for a run whose start does not verify here, since nobody can tell whose it is."""
+def glance_at(state: RunState, only: Collection[str] | None = None) -> Glance | None:
+    """None for a run whose start does not verify here, since nobody can tell whose it is. `only` names steps."""
     if state.started_ms is None:
         return None
-    start, steps = state.start, state.steps.values()
+    start = state.start
+    steps = state.steps.values() if only is None else [state.steps[name] for name in only if name in state.steps]
     settled = state.end and state.status != "failed"
     needs = () if settled else tuple(need for step in steps for need in _needs(state, step))
     counts = Counter(status_of(step) for step in steps if not (step.fan and step.fan.values))

@@ -8,11 +8,10 @@ from fastapi import Query
 from tidegate.deciding import NO_RESULT
 from tidegate.runs import Run
 from tidegate.server import documents
-from tidegate.server.access import Caller
 from tidegate.server.wire import Json, RunId, Who, router
 
 routes = router("deciding")
-verb = partial(routes.post, response_model=documents.Summary)
+verb = partial(routes.post, response_model=documents.Standing)
 
 
 @routes.get("/inbox", response_model=documents.Inbox)
@@ -36,17 +35,17 @@ def inbox(who: Who, limit: Annotated[int, Query(ge=0, le=200)] = 50, offset: Ann
 @verb("/runs/{run}/approve")
 def approve(who: Who, run_id: RunId, body: documents.Approving) -> Json:
     """Approves what a step is asking for."""
-    run = who.approving(run_id)
+    run = who.approving(run_id, body.step)
     run.approve(body.step, principal=who.principal, note=body.note, digest=body.digest)
-    return standing(who, run)
+    return standing(run)
 
 
 @verb("/runs/{run}/reject")
 def reject(who: Who, run_id: RunId, body: documents.Rejecting) -> Json:
     """Rejects what a step is asking for, which fails the step."""
-    run = who.approving(run_id)
+    run = who.approving(run_id, body.step)
     run.reject(body.step, principal=who.principal, note=body.note)
-    return standing(who, run)
+    return standing(run)
 
 
 @verb("/runs/{run}/resolve")
@@ -55,7 +54,7 @@ def resolve(who: Who, run_id: RunId, body: documents.Resolving) -> Json:
     run = who.resolving(run_id)
     result = body.result if "result" in body.model_fields_set else NO_RESULT
     run.resolve(body.step, done=body.done, result=result, absent=body.absent, principal=who.principal)
-    return standing(who, run)
+    return standing(run)
 
 
 @verb("/runs/{run}/signal")
@@ -63,7 +62,7 @@ def signal(who: Who, run_id: RunId, body: documents.Signalling) -> Json:
     """Sends a signal. One that comes early is kept."""
     run = who.steering(run_id)
     run.signal(body.name, body.data, principal=who.principal)
-    return standing(who, run)
+    return standing(run)
 
 
 @verb("/runs/{run}/reply")
@@ -71,7 +70,7 @@ def reply(who: Who, run_id: RunId, body: documents.Replying) -> Json:
     """Answers the question of the run's model."""
     run = who.steering(run_id)
     run.reply(body.answer, principal=who.principal)
-    return standing(who, run)
+    return standing(run)
 
 
 @verb("/runs/{run}/interject")
@@ -79,7 +78,7 @@ def interject(who: Who, run_id: RunId, body: documents.Interjecting) -> Json:
     """Tells the run's model something."""
     run = who.steering(run_id)
     run.interject(body.text, principal=who.principal)
-    return standing(who, run)
+    return standing(run)
 
 
 @verb("/runs/{run}/cancel")
@@ -87,7 +86,7 @@ def cancel(who: Who, run_id: RunId, body: documents.Cancelling | None = None) ->
     """Stops a run and its children, and undoes what is done."""
     run = who.steering(run_id)
     run.cancel(undo=body is None or body.undo, principal=who.principal)
-    return standing(who, run)
+    return standing(run)
 
 
 @verb("/runs/{run}/resume")
@@ -95,9 +94,9 @@ def resume(who: Who, run_id: RunId) -> Json:
     """Goes on with a failed run's residual."""
     run = who.steering(run_id)
     run.resume(principal=who.principal)
-    return standing(who, run)
+    return standing(run)
 
 
-def standing(who: Caller, run: Run) -> Json:
-    glance = who.site.watch.glance(run)
-    return Json(glance and glance.summary)
+def standing(run: Run) -> Json:
+    """No counts, or answering each of a run's steps would cost the square of their number."""
+    return Json({"id": run.id, "status": run.status()})

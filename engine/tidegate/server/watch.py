@@ -77,6 +77,14 @@ class Watch:
     def glance(self, run: Run) -> Glance | None:
         return next(self.glances([run.ref]))
 
+    def glimpse(self, run: Run, steps: Sequence[str]) -> Glance | None:
+        """A glance at these steps alone, which costs the same however many others the run has."""
+        try:
+            with run.verified() as state:
+                return glance_at(state, steps)
+        except RunNotFound:
+            return None
+
     def submitter(self, run: Run) -> str | None:
         """Verifies at most a page, however long the run. Returns None if that does not tell."""
         node = self._app.link.node

@@ -53,6 +53,7 @@ class Headers:
         self.slots = Slots(fibers, slots)
         self.attempts = Attempts(app, node, worker, fibers, self.slots)
         self.serving = 0
+        self.turns: dict[RunRef, set[Turn]] = {}  # those that are running steps
         self.wide = WideWaves(fibers)
 
     def serve(self, hint: Hint) -> bool:

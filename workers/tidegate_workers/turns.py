@@ -45,11 +45,12 @@ class Turn:
             return False
         following = self._take_first()
         while following:
-            wave, steps = following
-            self._hint = wave.hint
-            lanes = (partial(headers.guarded, run, partial(self._lane, wave, step, self._lead)) for step in steps)
-            if not any(headers.fibers.gather(lanes)):
+            if not self._run_wave(*following):
                 break
+            if any(other._hint.thin for other in headers.turns.get(run, ())):
+                # That wave is about to close too, and one body serves both. Or waves that once split would stay small.
+                headers.nudge(run, STRAGGLER_S)
+                return False
             if not self.goes_on(self._tool):
                 return True
             # The body, in place; and this task stays for the next wave, which spares a message.
@@ -84,6 +85,19 @@ class Turn:
                 headers.advance(run)
 
         headers.fibers.begin(partial(headers.guarded, run, behind))
+
+    def _run_wave(self, wave: Wave, steps: list[str]) -> bool:
+        """Returns whether it closed the wave."""
+        headers, run = self._headers, wave.hint.run
+        self._hint = wave.hint
+        lanes = (partial(headers.guarded, run, partial(self._lane, wave, step, self._lead)) for step in steps)
+        headers.turns.setdefault(run, set()).add(self)
+        try:
+            return any(headers.fibers.gather(lanes))
+        finally:
+            headers.turns[run].remove(self)
+            if not headers.turns[run]:
+                del headers.turns[run]
 
     def _nudge(self) -> None:
         if self._unblocked:

@@ -23,6 +23,8 @@ _TEMPORAL = {
     "matching.numTaskqueueReadPartitions": 1,
     "matching.numTaskqueueWritePartitions": 1,
     "frontend.namespaceRPS": _UNLIMITED,
+    # At the default of 20 a second, each workflow task of a lone run waits 50 ms for its turn.
+    "history.transferProcessorMaxPollRPS": _UNLIMITED,
     "frontend.namespaceCount": _UNLIMITED,
     "admin.matchingNamespaceToPartitionDispatchRate": _UNLIMITED,
     "admin.matchingNamespaceTaskqueueToPartitionDispatchRate": _UNLIMITED,

@@ -25,7 +25,7 @@ PRINT_BUILD_REQUIREMENTS := import tomllib; \
 help:
 	@echo "make demo         install Tidegate in .venv, and audit this host with it"
 	@echo "make test         run the tests (ARGS goes to pytest)"
-	@echo "make test-slow    run the slow ones: the deployment's files, key rotation, and an install from git"
+	@echo "make test-slow    run the slow ones: the deployment's files, key rotation, the benchmarks, and an install from git"
 	@echo "make test-console drive the console in Chromium, which must be on the PATH"
 	@echo "make test-cluster run the fleet's tests with the ledger on a three-node Redis Cluster"
 	@echo "make test-rabbitmq run them with RabbitMQ as the broker, which it fetches from conda-forge"

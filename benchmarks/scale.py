@@ -92,7 +92,7 @@ def sleepers(size: int, idle_s: float) -> None:
         with ThreadPoolExecutor(8) as clients:
             list(clients.map(start, range(size)))
         # The continuation service looks once at each new run, which is a cost of starting it and not of its sleep.
-        while Schedule(app.link.node.ledger).any_due(round((time.time() + 3600) * 1000)):
+        while Schedule(app.link.node.ledger).any_due(app.link.node.fleet.roll(), 3_600_000):
             time.sleep(0.5)
         row(f"Redis memory for each of {size:,} sleeping runs", f"{(redis_bytes(app) - before) / size:,.0f} bytes")
         row(f"CPU with {size:,} sleeping runs", cpu(running, idle_s), "2% of a core")

@@ -1,8 +1,10 @@
 """A worker that has a wave to itself goes on without waiting for Redis. A wrong guess must cost nothing but time."""
 
+import math
 import threading
 from dataclasses import dataclass
 from typing import Annotated, Literal
+from unittest.mock import Mock
 
 import pytest
 from pydantic import AfterValidator, BaseModel, Field
@@ -201,3 +203,15 @@ def test_a_stopping_worker_hands_on_a_step_that_it_had_kept(trial, unhurried, mo
     trial.start({"steps": TWO}, intent="operate")
 
     eventually(lambda: [hint for hint in sent if (hint.wave, hint.step) == (2, "second")])
+
+
+@pytest.mark.parametrize(("closes_by", "put_off"), [(math.inf, 6), (0, 0)])
+def test_a_body_is_put_off_only_beside_a_wave_that_is_about_to_close(trial, world, monkeypatch, closes_by, put_off):
+    headers = trial._handover.headers
+    headers.turns[RunRef(trial.name, "r")] = {Mock(closes_by=closes_by)}
+    monkeypatch.setattr(headers, "nudge", Mock(wraps=headers.nudge))
+
+    trial.start({"steps": CHAIN}, intent="operate", id="r").result(PATIENCE_S)
+
+    assert world.calls == list(range(6))
+    eventually(lambda: headers.nudge.call_count == put_off)

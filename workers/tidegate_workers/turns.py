@@ -37,6 +37,7 @@ class Turn:
         self._unblocked = False  # a step has ended whose dependents need not wait for the wave
         self._news: Sequel | bool = True  # as `advance` is to read them
         self._lead: Lead | None = None
+        self.closes_by = 0.0  # a thin wave, unless it is long or a step waits
 
     def play(self) -> bool:
         headers, run = self._headers, self._hint.run
@@ -47,7 +48,7 @@ class Turn:
         while following:
             if not self._run_wave(*following):
                 break
-            if any(other._hint.thin for other in headers.turns.get(run, ())):
+            if any(time.monotonic() < other.closes_by for other in headers.turns.get(run, ())):
                 # That wave is about to close too, and one body serves both. Or waves that once split would stay small.
                 headers.nudge(run, STRAGGLER_S)
                 return False
@@ -90,6 +91,7 @@ class Turn:
         """Returns whether it closed the wave."""
         headers, run = self._headers, wave.hint.run
         self._hint = wave.hint
+        self.closes_by = time.monotonic() + STRAGGLER_S if wave.hint.thin else 0
         lanes = (partial(headers.guarded, run, partial(self._lane, wave, step, self._lead)) for step in steps)
         headers.turns.setdefault(run, set()).add(self)
         try:

@@ -9,6 +9,7 @@ from tidegate.settings import Settings
 
 # Long enough that a fault often finds a worker inside a tool, before or after its effect.
 LATENCY_S = 0.015
+STAMP_LAG_S = 0.05  # files are stamped by a coarse clock, which is behind the probe's
 
 app = App("chaos")
 
@@ -26,7 +27,7 @@ def is_accepted(request: Path) -> bool:
     The kernel stamps the file as it lands. A look at the clock beforehand would not do, since this provider lives in
     the worker, which can be stopped between the look and the landing.
     """
-    return request.stat().st_mtime < float(request.name)
+    return request.stat().st_mtime < float(request.name) - STAMP_LAG_S
 
 
 @app.tool(impact="observe")

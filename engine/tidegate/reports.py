@@ -168,7 +168,7 @@ def _steps(state: RunState) -> Iterator[tuple[str, dict[str, Any]]]:
 def _step(state: RunState, step: Step) -> dict[str, Any]:
     attempts = [*step.past, *step.attempts]
     receipts = [attempt.receipt for attempt in step.attempts if attempt.receipt]
-    words = [(entry.by, instant(at_ms), entry.says) for entry, at_ms in step.words]
+    words = [(entry.by, instant(when.at_ms), entry.says) for entry, when in step.words]
     resolved = [{"by": by, "as": "done" if w.done else "absent"} for by, _, w in words if isinstance(w, Resolution)]
     given = step.first.call if step.first else step.proposal
     args = given.args if given else step.began if step.child else None

@@ -1,5 +1,8 @@
 """The audit tells what became of each call, in order, and a limit is quoted and recognised as it was declared."""
 
+import itertools
+import time
+
 import pytest
 
 from tests.integration.test_agents import ask, model  # noqa: F401
@@ -9,10 +12,18 @@ from tests.integration.workflows import ended, make_app, world  # noqa: F401
 from tests.scripted import step
 from tidegate import InDoubt, Pending, Refused
 from tidegate.cli.audit import describe_audit
+from tidegate_workers.trial_time import Clock
 
 # ruff: noqa: F811
 
 
+@pytest.fixture(params=[0, -1], ids=["all in one millisecond", "as the clock is set back"])
+def odd_clock(request, monkeypatch):
+    start_us, readings = time.time_ns() // 1000, itertools.count()
+    monkeypatch.setattr(Clock, "now_us", lambda clock: start_us + clock.ahead_us + request.param * 100 * next(readings))
+
+
+@pytest.mark.usefixtures("odd_clock")
 def test_each_approval_is_listed_with_the_read_that_its_giver_was_shown(under, bank):
     with under(FUNDS, APPROVAL) as (trial, run):
         read(run)
@@ -34,6 +45,17 @@ def test_a_request_that_nobody_answered_is_listed_as_expired(under):
         assert [event["reason"] for event in events(run, "lapsed")] == ["the request for approval expired"]
 
 
+def test_an_expiry_stays_listed_after_a_resume(under):
+    plan = {"name": "pay", "steps": {"pay": {"tool": "withdraw", "args": take(5)[1]}}}
+    with under(APPROVAL) as (trial, _):
+        run = trial.start(plan, intent="operate")
+        trial.advance("2h")
+        run.resume()
+        trial.settle()
+
+        assert [event["event"] for event in run.show()["audit"]] == ["needs_approval", "lapsed", "needs_approval"]
+
+
 def test_who_resolved_a_doubt_is_listed(under):
     with under() as (trial, run):
         trial.crash("freeze:1")
@@ -43,6 +65,7 @@ def test_who_resolved_a_doubt_is_listed(under):
         assert [(event["by"], event["reason"]) for event in events(run, "resolved")] == [("boss", "it was done")]
 
 
+@pytest.mark.usefixtures("odd_clock")
 def test_a_call_that_was_stopped_says_so_and_keeps_its_place_after_a_resume(under):
     with under(APPROVAL, "budgets: [{effects: 0, tools: [thaw]}, {rejections: 0}]") as (trial, run):
         raised(Pending, run.call, *take(5))
@@ -52,7 +75,13 @@ def test_a_call_that_was_stopped_says_so_and_keeps_its_place_after_a_resume(unde
         run.resume()
         trial.settle()
 
-        assert [event["event"] for event in run.show()["audit"][:2]] == ["proposed", "needs_approval"]
+        assert [(event["step"], event["event"]) for event in run.show()["audit"]] == [
+            ("withdraw:1", "proposed"),
+            ("withdraw:1", "needs_approval"),
+            ("thaw:2", "proposed"),
+            ("thaw:2", "refused"),
+            ("withdraw:1", "needs_approval"),
+        ]
 
 
 @pytest.fixture

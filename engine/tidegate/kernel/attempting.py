@@ -7,7 +7,7 @@ from tidegate.kernel.entries import DONE, REJECTED, UNCLAIMED, Claim, Receipt
 from tidegate.kernel.helm import MODEL_TOOL
 from tidegate.kernel.seals import BadEntry, TrustedKey
 from tidegate.kernel.state import Fault, RunState
-from tidegate.kernel.steps import Attempt, Objection, Step
+from tidegate.kernel.steps import Attempt, Objection, Step, When
 
 
 def apply_claim(state: RunState, claim: Claim, at_ms: int) -> None:
@@ -86,7 +86,7 @@ def stop(state: RunState, attempt: Attempt, at_ms: int) -> None:
 
 def _turned_back(state: RunState, step: Step, receipt: Receipt, at_ms: int) -> None:
     state.withdraw(step)
-    step.turned_back += ((receipt, at_ms),)
+    step.turned_back += ((receipt, When(state.seen, at_ms)),)
     if receipt.outcome == "twin":
         twin = step.twin = state.step(receipt.error or "")
         step.barred = False

@@ -169,7 +169,7 @@ def finish(state: RunState, step: Step, final: Final, *, owed: bool, cut_short: 
 
 
 def make_ready(state: RunState, step: Step) -> None:
-    step.ready_ms = state.latest_ms
+    step.ready_ms, step.ready_at = state.latest_ms, state.seen
     state.agenda.touch(step.id)
     if step.fan:
         admit(state, step)

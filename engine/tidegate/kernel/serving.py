@@ -9,12 +9,13 @@ from tidegate.kernel.entries import NULL, Abandoned, Close, Propose, Verdict
 from tidegate.kernel.program import StepSpec
 from tidegate.kernel.seals import BadEntry
 from tidegate.kernel.state import RunState
+from tidegate.kernel.steps import When
 
 # The run is said to be waiting only after this long, or each call would cost one more decision.
 PAUSE_MS = 1000
 
 
-def apply(state: RunState, word: Propose | Close) -> None:
+def apply(state: RunState, word: Propose | Close, at_ms: int) -> None:
     desk = state.desk
     if desk is None or desk.closed or state.end:
         raise BadEntry("the run is not open")
@@ -26,6 +27,7 @@ def apply(state: RunState, word: Propose | Close) -> None:
     # A failure is the agent's to deal with, and does not by itself end the run.
     [step] = graph.graft(state, {word.step: StepSpec(word.tool, tolerated=True)}, None)
     step.proposal, step.identity = word, identity(word.tool, msgspec.json.decode(word.args), word.key)
+    step.proposed = When(state.seen, at_ms)
     desk.calls.append(step)
     desk.unfinished[step.id] = desk.latest[step.identity] = step
     if step.tool is None:

@@ -16,6 +16,13 @@ UNREAD = object()
 _LOSSES: dict[str, Outcome | Literal["lost"]] = {"worker": "lost", "deadline": "timeout", "stopped": "abandoned"}
 
 
+class When(NamedTuple):
+    """Only the position tells which came first: many entries share a millisecond, and Redis's clock may be set back."""
+
+    position: int
+    at_ms: int
+
+
 @dataclass(slots=True)
 class Release:
     call: Call
@@ -42,6 +49,10 @@ class Attempt:
     absent_by: Literal["probe", "person"] | None = None
     unknown_key: str | None = None  # a receipt came, but under a key that is not trusted here
     probes: list["Attempt"] = field(default_factory=list)
+
+    @property
+    def claimed(self) -> When:
+        return When(self.position, self.began_ms)
 
     @property
     def deadline_ms(self) -> int:
@@ -117,6 +128,7 @@ class Step:
     dependents: list["Step"] = field(default_factory=list)
     unmet: int = 0  # dependencies that have not finished
     ready_ms: int = 0  # when the last of them did
+    ready_at: int = 0  # and where in the ledger
     generation: int = 0  # a step that is undone and done again gets a new key
 
     fan: Fan | None = None
@@ -140,8 +152,9 @@ class Step:
     ask_ends_ms: int | None = None
     approvals: tuple[Approved, ...] = ()
     defaults: dict[str, Any] = field(default_factory=dict)  # as they were approved
-    words: tuple[tuple[Input, int], ...] = ()  # what people have said of it, and when
-    turned_back: tuple[tuple[Receipt, int], ...] = ()  # what the gate has said of it, short of letting it pass
+    words: tuple[tuple[Input, When], ...] = ()  # what people have said of it, and when
+    turned_back: tuple[tuple[Receipt, When], ...] = ()  # what the gate has said of it, short of letting it pass
+    expiries: tuple[tuple[str, When], ...] = ()  # of its requests and approvals
     evidence: tuple[str, ...] = ()  # the reads on which the gate last relied
     rechecks: list["Step"] | None = None  # of those, since then
     checks: "Step | None" = None  # of such a recheck
@@ -165,6 +178,7 @@ class Step:
     place: Place | None = None  # that it holds in the contract, or has discharged
     proposal: Propose | None = None  # in an open run, or of a recheck
     identity: str | None = None  # of that
+    proposed: When | None = None  # in an open run
 
     undoes: "Step | None" = None
     undo: "Step | None" = None

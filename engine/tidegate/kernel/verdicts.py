@@ -6,7 +6,9 @@ from tidegate.kernel import advising, graph, rechecking, serving
 from tidegate.kernel.attempting import stop
 from tidegate.kernel.digests import identity
 from tidegate.kernel.entries import (
+    APPROVAL_EXPIRED,
     ENDED,
+    REQUEST_EXPIRED,
     Abandoned,
     Aborted,
     Began,
@@ -28,7 +30,7 @@ from tidegate.kernel.entries import (
 )
 from tidegate.kernel.seals import Opened
 from tidegate.kernel.state import RunState
-from tidegate.kernel.steps import Child, Release, Step
+from tidegate.kernel.steps import Child, Release, Step, When
 from tidegate.kernel.words import deliver
 
 _lists = msgspec.json.Decoder(list[msgspec.Raw])
@@ -97,6 +99,8 @@ def _apply(state: RunState, step: Step, verdict: Verdict, at_ms: int) -> None:
         case Skipped(owed=owed):
             graph.finish(state, step, "skipped", owed=owed)
         case Failed(error=error, refused=refused, cut_short=cut_short):
+            if step.ask_ends_ms and error in (REQUEST_EXPIRED, APPROVAL_EXPIRED):
+                step.expiries += ((error, When(state.seen, step.ask_ends_ms)),)
             graph.fail(state, step, "refused" if refused else "failed", error, cut_short=cut_short)
         case Withdrawn():
             state.withdraw(step)

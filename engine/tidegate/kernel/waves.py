@@ -29,7 +29,7 @@ def gather(state: RunState) -> tuple[list[Call], list[Failed | Twinned]]:
         # Counted by queue, so that a queue with no worker holds up no other.
         room = WINDOW_CALLS if state.offered[queue] <= WINDOW_CALLS // 2 else 0
         # Under a contract the order decides who gets a place, so it must not depend on what a process has cached.
-        for name in sorted(ready, key=lambda name: (state.steps[name].ready_ms, name)) if matcher else ready:
+        for name in sorted(ready, key=lambda name: (state.steps[name].ready_at, name)) if matcher else ready:
             if not room or size > WINDOW_BYTES:
                 more = True
                 break

@@ -208,6 +208,8 @@ class _Trial(Trial):
             raise BadInput(str(error)) from None
         if left_us < 0:
             raise BadInput("the clock moves only forward.")
+        # A roll is a millisecond behind, and would miss a timer that falls due at the very end.
+        left_us += 1000
         quiet = self.settle()
         while left_us > 0:
             next_us = self._next_stop_us(quiet)

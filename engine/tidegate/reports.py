@@ -12,6 +12,7 @@ from tidegate.kernel.obligations import Owed
 from tidegate.kernel.recovery import describe
 from tidegate.kernel.state import RunState, item_name
 from tidegate.kernel.steps import Attempt, Step
+from tidegate.kernel.trail import reads_of
 from tidegate.kernel.words import approval_ends_ms, approvers, asked_digest, instant
 
 
@@ -70,7 +71,7 @@ def awaited_by(state: RunState, step: Step) -> dict[str, Any] | None:
             "by": approvers(state, step),
             "expires": ends_ms and instant(ends_ms),
             "digest": digest,
-            "evidence": evidence_of(state, step.ask.grounds) if step.ask else [],
+            "evidence": evidence_of(reads_of(state.steps, step.ask.grounds)) if step.ask else [],
         }
     if state.helm and (asked := state.helm.questions.get(step.id)):
         return {"for": "question", "name": step.spec.signal, "text": asked.text, "parameters": list(asked.parameters)}
@@ -168,7 +169,7 @@ def _steps(state: RunState) -> Iterator[tuple[str, dict[str, Any]]]:
 def _step(state: RunState, step: Step) -> dict[str, Any]:
     attempts = [*step.past, *step.attempts]
     receipts = [attempt.receipt for attempt in step.attempts if attempt.receipt]
-    words = [(entry.by, instant(when.at_ms), entry.says) for entry, when in step.words]
+    words = [(entry.by, instant(at_ms), entry.says) for entry, at_ms in step.words]
     resolved = [{"by": by, "as": "done" if w.done else "absent"} for by, _, w in words if isinstance(w, Resolution)]
     given = step.first.call if step.first else step.proposal
     args = given.args if given else step.began if step.child else None

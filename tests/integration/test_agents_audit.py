@@ -5,11 +5,13 @@ import time
 
 import pytest
 
+from tests import scripted
+from tests.harness import call
 from tests.integration.test_agents import ask, model  # noqa: F401
 from tests.integration.test_governance import APPROVAL, FUNDS, bank, events, read, take, under  # noqa: F401
 from tests.integration.test_open_runs import raised
 from tests.integration.workflows import ended, make_app, world  # noqa: F401
-from tests.scripted import step
+from tests.scripted import answer, step
 from tidegate import InDoubt, Pending, Refused
 from tidegate.cli.audit import describe_audit
 from tidegate_workers.trial_time import Clock
@@ -45,15 +47,72 @@ def test_a_request_that_nobody_answered_is_listed_as_expired(under):
         assert [event["reason"] for event in events(run, "lapsed")] == ["the request for approval expired"]
 
 
-def test_an_expiry_stays_listed_after_a_resume(under):
-    plan = {"name": "pay", "steps": {"pay": {"tool": "withdraw", "args": take(5)[1]}}}
-    with under(APPROVAL) as (trial, _):
-        run = trial.start(plan, intent="operate")
-        trial.advance("2h")
+def kinds(run):
+    return [event["event"] for event in run.show()["audit"]]
+
+
+PAY = call("withdraw", source="a", cents=5)
+UNDONE = {"first": call("freeze") | {"undo": call("thaw")}}
+LOOK_THEN_PAY = {"look": call("balance", account="a"), "pay": PAY | {"after": "look"}}
+
+
+@pytest.mark.parametrize("ending", ["lapsed", "rejected"])
+@pytest.mark.parametrize(
+    ("steps", "asked", "rules"),
+    [
+        (LOOK_THEN_PAY, "pay", FUNDS),
+        (UNDONE | LOOK_THEN_PAY | {"look": LOOK_THEN_PAY["look"] | {"after": "first"}}, "pay", FUNDS),
+        (UNDONE | {"pay": PAY | {"for_each": [1], "after": "first"}}, "pay[0]", ""),
+    ],
+    ids=["other evidence", "a read that is made again", "items that are made again"],
+)
+def test_a_resume_only_adds_to_the_audit(under, bank, steps, asked, rules, ending):
+    with under(rules, APPROVAL) as (trial, _):
+        run = trial.start({"steps": steps}, intent="operate")
+        trial.settle()
+        trial.advance("2h") if ending == "lapsed" else run.reject(asked, principal="boss")
+        before = ended(run)["audit"]
+        bank.cents["a"] = 700
         run.resume()
         trial.settle()
 
-        assert [event["event"] for event in run.show()["audit"]] == ["needs_approval", "lapsed", "needs_approval"]
+        assert run.show()["audit"][:2] == before
+        assert kinds(run)[1] == ending
+        assert kinds(run).count("lapsed") == (ending == "lapsed")
+        assert len(kinds(run)) == 3
+
+
+def test_an_undo_that_is_made_twice_is_listed_twice(under, bank):
+    steps = {"first": call("freeze") | {"undo": PAY}, "look": call("balance", account="a") | {"after": "first"}}
+    bank.down = True
+    with under(APPROVAL) as (trial, _):
+        run = trial.start({"steps": steps}, intent="operate")
+        trial.settle()
+        run.approve("first:undo", principal="boss")
+        ended(run)
+        run.resume()
+        trial.settle()
+
+        assert kinds(run) == ["needs_approval", "approved", "allowed", "needs_approval"]
+
+
+@pytest.mark.parametrize("waiting", [{"approval": "Go?"}, PAY])
+def test_a_request_that_outlasts_its_steps_deadline_is_listed_as_lapsed(under, waiting):
+    with under(APPROVAL) as (trial, _):
+        run = trial.start({"steps": {"it": waiting | {"deadline": "10m"}}}, intent="operate")
+        trial.advance("11m")
+
+        assert ["deadline of 600s" in event["reason"] for event in events(run, "lapsed")] == [True]
+
+
+@pytest.mark.parametrize("contract", [None, {"obligations": {"it": {"tool": "freeze", "args": {"account": "a"}}}}])
+def test_a_models_second_call_of_an_effect_is_listed_as_a_repeat(under, model, contract):
+    proposals = (scripted.run(step(name, "freeze", account="a")) for name in "ab")
+    with under() as (trial, _):
+        run = ask(trial, model, *proposals, answer("Frozen."), contract=contract)
+        ended(run)
+
+        assert [(event["step"], event["reason"]) for event in events(run, "repeat")] == [("b", "a")]
 
 
 def test_who_resolved_a_doubt_is_listed(under):

@@ -7,7 +7,8 @@ from tidegate.kernel.entries import DONE, REJECTED, UNCLAIMED, Claim, Receipt
 from tidegate.kernel.helm import MODEL_TOOL
 from tidegate.kernel.seals import BadEntry, TrustedKey
 from tidegate.kernel.state import Fault, RunState
-from tidegate.kernel.steps import Attempt, Objection, Step, When
+from tidegate.kernel.steps import Attempt, Objection, Step
+from tidegate.kernel.trail import Remark
 
 
 def apply_claim(state: RunState, claim: Claim, at_ms: int) -> None:
@@ -22,6 +23,9 @@ def apply_claim(state: RunState, claim: Claim, at_ms: int) -> None:
     attempt = Attempt(step, step.generation, release, claim, at_ms, state.seen)
     if claim.grounds:
         step.evidence, step.rechecks = tuple(claim.grounds.evidence.values()), None
+    notable = state.by_agent or claim.grounds or step.turned_back
+    if notable and not (release.call.probe or step.spec.tool == MODEL_TOOL):
+        state.audit(step, attempt, claim.grounds)
     step.running = state.held[claim.nonce] = state.attempts[claim.nonce] = attempt
     step.ask_ends_ms = step.twin = None
     step.barred &= release.call.probe
@@ -86,7 +90,11 @@ def stop(state: RunState, attempt: Attempt, at_ms: int) -> None:
 
 def _turned_back(state: RunState, step: Step, receipt: Receipt, at_ms: int) -> None:
     state.withdraw(step)
-    step.turned_back += ((receipt, When(state.seen, at_ms)),)
+    step.turned_back = True
+    if receipt.ask and any(each.digest != receipt.ask.digest for each in step.approvals):
+        state.audit(step, Remark("lapsed", "the evidence or the arguments changed after the approval"))
+    if step.spec.tool != MODEL_TOOL:
+        state.audit(step, receipt, receipt.ask.grounds if receipt.ask else None)
     if receipt.outcome == "twin":
         twin = step.twin = state.step(receipt.error or "")
         step.barred = False
@@ -128,6 +136,8 @@ def _done(state: RunState, step: Step, attempt: Attempt, receipt: Receipt) -> No
     elif attempt.release.call.poll:
         step.result = receipt.result
     else:
+        if step.spec.tool == MODEL_TOOL:
+            state.audit(step, receipt.result)
         graph.succeed(state, step, receipt.result)
 
 

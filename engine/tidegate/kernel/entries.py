@@ -122,10 +122,6 @@ class Doubted(Record, frozen=True, tag="in_doubt", tag_field="verdict"):
     step: str
 
 
-REQUEST_EXPIRED = "the request for approval expired"
-APPROVAL_EXPIRED = "its approval expired unused"
-
-
 class Failed(Record, frozen=True, tag="failed", tag_field="verdict"):
     step: str
     error: str

@@ -1,7 +1,7 @@
 """Decides one step's next move: whether it may begin, how, and what follows from all that it has done."""
 
 from tidegate.kernel import rechecking, recovery, steering, waits
-from tidegate.kernel.entries import APPROVAL_EXPIRED, REQUEST_EXPIRED, Began, Failed, Lost, Skipped, Succeeded
+from tidegate.kernel.entries import Began, Failed, Lost, Skipped, Succeeded
 from tidegate.kernel.moves import Move, Stop, Try, Wait
 from tidegate.kernel.scopes import Unusable, compute, holds, stored
 from tidegate.kernel.state import RunState
@@ -127,7 +127,7 @@ def _call(state: RunState, step: Step, now_ms: int, stop: Stop | None) -> Move:
     if step.attempts and step.attempts[-1].ending == "done":
         return waits.poll(state, step, now_ms, stop)
     if lapsed:
-        error = REQUEST_EXPIRED if step.ask else APPROVAL_EXPIRED
+        error = "the request for approval expired" if step.ask else "its approval expired unused"
         # A wait for a twin has lifted the bar, and an agent must still not learn that there was one.
         return Failed(step.id, error, refused=not step.barred)
     if step.attempts:

@@ -9,13 +9,13 @@ from tidegate.kernel.entries import NULL, Abandoned, Close, Propose, Verdict
 from tidegate.kernel.program import StepSpec
 from tidegate.kernel.seals import BadEntry
 from tidegate.kernel.state import RunState
-from tidegate.kernel.steps import When
+from tidegate.kernel.trail import Remark
 
 # The run is said to be waiting only after this long, or each call would cost one more decision.
 PAUSE_MS = 1000
 
 
-def apply(state: RunState, word: Propose | Close, at_ms: int) -> None:
+def apply(state: RunState, word: Propose | Close) -> None:
     desk = state.desk
     if desk is None or desk.closed or state.end:
         raise BadEntry("the run is not open")
@@ -27,12 +27,13 @@ def apply(state: RunState, word: Propose | Close, at_ms: int) -> None:
     # A failure is the agent's to deal with, and does not by itself end the run.
     [step] = graph.graft(state, {word.step: StepSpec(word.tool, tolerated=True)}, None)
     step.proposal, step.identity = word, identity(word.tool, msgspec.json.decode(word.args), word.key)
-    step.proposed = When(state.seen, at_ms)
     desk.calls.append(step)
     desk.unfinished[step.id] = desk.latest[step.identity] = step
+    state.audit(step, word)
     if step.tool is None:
+        state.audit(step, refusal := Remark("refused", "the run has no such tool in its scope"))
         graph.count_rejection(state, state.start.tolerance)
-        graph.fail(state, step, "refused", "the run has no such tool in its scope", cut_short=False)
+        graph.fail(state, step, "refused", refusal.reason, cut_short=False)
 
 
 def before_releases(state: RunState, desk: Desk) -> None:

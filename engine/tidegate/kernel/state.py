@@ -10,12 +10,13 @@ import msgspec
 from tidegate.kernel.agenda import Agenda
 from tidegate.kernel.desk import Desk
 from tidegate.kernel.digests import digest
-from tidegate.kernel.entries import NULL, Cancelled, Decision, Input, Place, RunStatus, Start
+from tidegate.kernel.entries import NULL, Cancelled, Decision, Grounds, Input, Place, RunStatus, Start
 from tidegate.kernel.helm import Helm
 from tidegate.kernel.obligations import Obligations
 from tidegate.kernel.program import Declaration, Program
 from tidegate.kernel.seals import BadEntry, RunRef
 from tidegate.kernel.steps import Attempt, Release, Step
+from tidegate.kernel.trail import Event, Matter, reads_of
 
 
 @dataclass(frozen=True)
@@ -74,6 +75,7 @@ class RunState:
         self.rejections = 0  # calls that the gate did not let pass
         self.done_keys: dict[str, Step] = {}  # of an agent's effects
         self.agenda = Agenda()
+        self.trail: list[Event] = []
 
         self.waves = 0
         self.stretch: dict[int, int] = {}  # when each wave was released, since the run last waited or ended
@@ -143,6 +145,9 @@ class RunState:
         if self.cancel or (step.group and step.group.fan and step.group.fan.broken):
             return True
         return self.failure is not None and step.spec.join != "always"
+
+    def audit(self, step: Step, matter: Matter, grounds: Grounds | None = None) -> None:
+        self.trail.append(Event(self.latest_ms, step.id, matter, reads_of(self.steps, grounds)))
 
     def offer(self, step: Step, release: Release) -> None:
         self.withdraw(step)

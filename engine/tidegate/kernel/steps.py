@@ -16,13 +16,6 @@ UNREAD = object()
 _LOSSES: dict[str, Outcome | Literal["lost"]] = {"worker": "lost", "deadline": "timeout", "stopped": "abandoned"}
 
 
-class When(NamedTuple):
-    """Only the position tells which came first: many entries share a millisecond, and Redis's clock may be set back."""
-
-    position: int
-    at_ms: int
-
-
 @dataclass(slots=True)
 class Release:
     call: Call
@@ -49,10 +42,6 @@ class Attempt:
     absent_by: Literal["probe", "person"] | None = None
     unknown_key: str | None = None  # a receipt came, but under a key that is not trusted here
     probes: list["Attempt"] = field(default_factory=list)
-
-    @property
-    def claimed(self) -> When:
-        return When(self.position, self.began_ms)
 
     @property
     def deadline_ms(self) -> int:
@@ -152,9 +141,8 @@ class Step:
     ask_ends_ms: int | None = None
     approvals: tuple[Approved, ...] = ()
     defaults: dict[str, Any] = field(default_factory=dict)  # as they were approved
-    words: tuple[tuple[Input, When], ...] = ()  # what people have said of it, and when
-    turned_back: tuple[tuple[Receipt, When], ...] = ()  # what the gate has said of it, short of letting it pass
-    expiries: tuple[tuple[str, When], ...] = ()  # of its requests and approvals
+    words: tuple[tuple[Input, int], ...] = ()  # what people have said of it, and when
+    turned_back: bool = False  # by the gate, at any time
     evidence: tuple[str, ...] = ()  # the reads on which the gate last relied
     rechecks: list["Step"] | None = None  # of those, since then
     checks: "Step | None" = None  # of such a recheck
@@ -178,7 +166,6 @@ class Step:
     place: Place | None = None  # that it holds in the contract, or has discharged
     proposal: Propose | None = None  # in an open run, or of a recheck
     identity: str | None = None  # of that
-    proposed: When | None = None  # in an open run
 
     undoes: "Step | None" = None
     undo: "Step | None" = None

@@ -6,9 +6,7 @@ from tidegate.kernel import advising, graph, rechecking, serving
 from tidegate.kernel.attempting import stop
 from tidegate.kernel.digests import identity
 from tidegate.kernel.entries import (
-    APPROVAL_EXPIRED,
     ENDED,
-    REQUEST_EXPIRED,
     Abandoned,
     Aborted,
     Began,
@@ -30,8 +28,9 @@ from tidegate.kernel.entries import (
 )
 from tidegate.kernel.seals import Opened
 from tidegate.kernel.state import RunState
-from tidegate.kernel.steps import Child, Release, Step, When
-from tidegate.kernel.words import deliver
+from tidegate.kernel.steps import Child, Release, Step
+from tidegate.kernel.trail import Remark
+from tidegate.kernel.words import asked_digest, deliver
 
 _lists = msgspec.json.Decoder(list[msgspec.Raw])
 
@@ -99,8 +98,8 @@ def _apply(state: RunState, step: Step, verdict: Verdict, at_ms: int) -> None:
         case Skipped(owed=owed):
             graph.finish(state, step, "skipped", owed=owed)
         case Failed(error=error, refused=refused, cut_short=cut_short):
-            if step.ask_ends_ms and error in (REQUEST_EXPIRED, APPROVAL_EXPIRED):
-                step.expiries += ((error, When(state.seen, step.ask_ends_ms)),)
+            if (asked_digest(step) or step.ask_ends_ms) and not (step.objection or cut_short):
+                state.audit(step, Remark("lapsed", error))
             graph.fail(state, step, "refused" if refused else "failed", error, cut_short=cut_short)
         case Withdrawn():
             state.withdraw(step)
@@ -109,6 +108,7 @@ def _apply(state: RunState, step: Step, verdict: Verdict, at_ms: int) -> None:
             rechecking.begin(state, step)
         case Twinned(twin=twin):
             step.twin = state.step(twin)
+            state.audit(step, Remark("repeat", twin))
         case Doubted():
             step.doubted = True
             # The other items go on.

@@ -23,7 +23,7 @@ from tidegate.kernel.entries import (
 from tidegate.kernel.resuming import resume, undo_again
 from tidegate.kernel.seals import BadEntry
 from tidegate.kernel.state import RunState
-from tidegate.kernel.steps import Objection, Step, When
+from tidegate.kernel.steps import Objection, Step
 
 
 def instant(at_ms: int) -> str:
@@ -76,7 +76,7 @@ def apply_input(state: RunState, entry: Input, at_ms: int) -> None:
         case Resolution():
             _resolve(state, _noted(state, word.step, entry, at_ms), word)
         case Propose() | Close():
-            serving.apply(state, word, at_ms)
+            serving.apply(state, word)
         case Approval():
             _approve(state, word, entry, at_ms)
         case Signal() if state.helm:
@@ -108,7 +108,8 @@ def deliver(state: RunState, name: str, at_ms: int) -> None:
 
 def _noted(state: RunState, name: str, entry: Input, at_ms: int) -> Step:
     step = state.step(name)
-    step.words += ((entry, When(state.seen, at_ms)),)
+    step.words += ((entry, at_ms),)
+    state.audit(step, entry)
     state.agenda.touch(name)
     return step
 

@@ -52,6 +52,19 @@ def test_a_sleep_ends_at_its_time_and_not_before(trial, world):
     assert run.status() == "succeeded"
 
 
+def test_an_advance_reaches_the_end_of_sleeps_that_add_up_to_it_on_however_fast_a_machine(world, monkeypatch):
+    monkeypatch.setattr(
+        "tidegate_workers.trial_time.Clock.now_us", lambda clock: 1_800_000_000 * 10**6 + clock.ahead_us
+    )
+    with make_app(world).test() as frozen:
+        run = begin(
+            frozen, {"a": {"sleep": "1d"}, "b": {"sleep": "1d", "after": "a"}, "c": {"sleep": "1d", "after": "b"}}
+        )
+        frozen.advance("3d")
+
+        assert run.status() == "succeeded"
+
+
 @pytest.mark.parametrize(("value", "cause"), [(5, "has no unit"), ("2030-01-01T09:00", "has no time zone")])
 def test_a_sleep_that_is_ambiguous_is_refused_whether_written_or_computed(trial, value, cause):
     with pytest.raises(BadInput, match=cause):

@@ -208,14 +208,13 @@ class _Trial(Trial):
             raise BadInput(str(error)) from None
         if left_us < 0:
             raise BadInput("the clock moves only forward.")
-        # A roll is a millisecond behind, and would miss a timer that falls due at the very end.
-        left_us += 1000
         quiet = self.settle()
         while left_us > 0:
             next_us = self._next_stop_us(quiet)
             step_us = left_us if next_us is None else min(left_us, max(1000, next_us))
             with self._ticking:
-                self._clock.ahead_us += step_us
+                # A roll is a millisecond behind, and would miss what has only just fallen due.
+                self._clock.ahead_us += step_us + 1000
                 self._caller.wake()
                 self._fibers.skip(step_us / 1e6)
             left_us -= step_us

@@ -109,7 +109,7 @@ def test_an_answer_is_not_taken_if_an_effect_came_while_the_model_thought(trial,
 def test_a_correction_may_answer_from_an_effect_that_ended_meanwhile(trial, model, world):
     def garbled(request):
         gate.set()
-        eventually(lambda: statuses(started)["pay"] == "succeeded")
+        eventually(lambda: statuses(trial.runs()[0])["pay"] == "succeeded")
         return "{"
 
     gate = world.hold("pay")

@@ -93,7 +93,8 @@ def unhurried(monkeypatch):
     monkeypatch.setattr("tidegate.ledger.store._LEEWAY_US", PATIENCE_S * 10**6)
 
 
-def test_each_link_of_a_chain_takes_one_trip(trial, world, unhurried):
+def test_each_link_of_a_chain_takes_one_trip(trial, world, unhurried, monkeypatch):
+    monkeypatch.setattr("tidegate.ledger.store.WATCH_MS", PATIENCE_S * 1000)  # or a stall would have a hint resent
     scripts, trips, send = {script.sha: name for name, script in SCRIPTS.items()}, [], trial._fibers._send
 
     def counted(commands, confirm):

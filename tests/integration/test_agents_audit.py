@@ -109,7 +109,7 @@ def test_a_request_that_outlasts_its_steps_deadline_is_listed_as_lapsed(under, w
 def test_a_models_second_call_of_an_effect_is_listed_as_a_repeat(under, model, contract):
     proposals = (scripted.run(step(name, "freeze", account="a")) for name in "ab")
     with under() as (trial, _):
-        run = ask(trial, model, *proposals, answer("Frozen."), contract=contract)
+        run = ask(trial, model, *proposals, answer("Frozen.", "a"), contract=contract)
         ended(run)
 
         assert [(event["step"], event["reason"]) for event in events(run, "repeat")] == [("b", "a")]
